@@ -210,6 +210,8 @@ class Masker:
     def __init__(self, values: Iterable[bytes] = ()) -> None:
         self._exact, self._without_filler, self._base64 = SearchSet(), SearchSet(), SearchSet(within_words=True)
         self._known: set[bytes] = set()
+        self.binary_secrets: list[bytes] = []
+        """The secrets that are not text. Output cannot contain them as they are, but a file can."""
         self._read_new_secrets: Callable[[], Iterable[bytes]] = tuple
         self.add(values)
 
@@ -227,6 +229,8 @@ class Masker:
             text = value.removeprefix(codecs.BOM_UTF8).decode(errors="replace").strip()
             if not is_maskable(text):
                 continue
+            if "\ufffd" in text and len(value) >= WHOLE_WORD_BELOW:
+                self.binary_secrets.append(value)
             for spelling in _spellings(value, text):
                 self._exact.add(spelling)
             if len(value) <= DATA_FILE_BYTES and len(WITHOUT_FILLER.apply(text)) >= WHOLE_WORD_BELOW:

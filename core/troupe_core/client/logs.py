@@ -109,14 +109,15 @@ async def _may_approve(session: Session, claim: LogRequestSpec) -> bool:
     return all([await in_namespace.may("approve", Template.plural, name) for name in templates])
 
 
-async def _read(session: Session, job: AuthorizedLog, part: str, query: Body) -> Body:
+async def read_part(session: Session, job: AuthorizedLog, part: str, query: Body) -> Body:
+    """Calls one of a Job's endpoints on the log port, such as `events`."""
     if job.claim:
         return await session.log_tokens.read(job.log, job.claim, ("jobs", job.uid, part), query)
     return await get_with_key(session, job.log, ("jobs", job.uid, part), query)
 
 
 async def event_page(session: Session, job: AuthorizedLog, query: Body) -> EventPage:
-    return cast(EventPage, await _read(session, job, "events", query))
+    return cast(EventPage, await read_part(session, job, "events", query))
 
 
 async def get_with_key(session: Session, access: LogAccess, subpath: tuple[str, ...], query: Body) -> Body:
@@ -158,7 +159,7 @@ async def hosts(session: Session, source: LogSource | AuthorizedLog) -> list[Hos
     """Returns the result of every host of the Job."""
     job = await authorize(session, source)
     found: list[HostRow] = []
-    while page := (await _read(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
+    while page := (await read_part(session, job, "hosts", {"after_host": found[-1]["host"] if found else ""}))["hosts"]:
         found += page
     return found
 

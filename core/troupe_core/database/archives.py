@@ -34,6 +34,7 @@ ORDER BY job_id DESC LIMIT {JOBS_PER_BATCH}
 """
 # Output may be dropped only after its Job has been both deleted and archived.
 CAN_DROP_OUTPUT = "deleted_at IS NOT NULL AND NOT output_dropped AND (SELECT filed FROM feed WHERE job_id = job.id)"
+STORED_BYTES = "output_bytes + (SELECT artifact_bytes FROM feed WHERE job_id = job.id)"
 # A Launch's row has copies of its steps' messages and outputs, so a purge erases those too.
 PURGE_LAUNCH = """
 UPDATE launch SET progress = NULL, about = NULL, labels = '{}', phase = NULL
@@ -85,8 +86,8 @@ async def list_namespaces_without_archive(db: Database) -> list[str]:
 
 
 async def measure_archive(db: Database, archive: UUID) -> tuple[int, datetime | None]:
-    """Returns the archive's bytes of compressed output, and the time when its oldest Job ended."""
-    query = "SELECT coalesce(sum(output_bytes), 0) AS size, min(finished_at) AS oldest FROM job WHERE archive = :id"
+    """Returns the archive's bytes of compressed output and artifacts, and the time when its oldest Job ended."""
+    query = f"SELECT coalesce(sum({STORED_BYTES}), 0) AS size, min(finished_at) AS oldest FROM job WHERE archive = :id"
     (row,) = await db.rows(query, id=archive)
     return int(row.size), row.oldest
 
@@ -128,7 +129,7 @@ async def list_expired_output(db: Database, min_keep_seconds: float) -> list[Arc
     """Returns a batch of Jobs that were deleted longer ago than both their History's `outputDays` and the minimum."""
     query = f"""
         SELECT due.* FROM archive a, LATERAL (
-            SELECT id, namespace, output_bytes FROM job
+            SELECT id, namespace, {STORED_BYTES} AS output_bytes FROM job
             WHERE archive = a.id AND deleted_at < now() - greatest(:keep, keep_output) AND {CAN_DROP_OUTPUT} LIMIT 500
         ) due
     """
@@ -137,12 +138,13 @@ async def list_expired_output(db: Database, min_keep_seconds: float) -> list[Arc
 
 async def list_oldest_output(db: Database) -> list[ArchivedOutput]:
     """Returns a batch of the deleted Jobs that lose their output first when the database is nearly full."""
-    query = f"SELECT id, namespace, output_bytes FROM job WHERE {CAN_DROP_OUTPUT} ORDER BY finished_at LIMIT 2000"
+    query = f"SELECT id, namespace, {STORED_BYTES} AS output_bytes FROM job WHERE {CAN_DROP_OUTPUT}"
+    query += " ORDER BY finished_at LIMIT 2000"
     return await db.all(ArchivedOutput, query)
 
 
 async def drop_output(db: Database, job: int, why: str) -> None:
-    """Replaces a deleted Job's output with one line that says why it is gone. The rest of its record stays."""
+    """Replaces a deleted Job's output and artifacts with one line that says why they are gone. Its record stays."""
     while not await db.call("drop_output", job=job, why=why):
         pass
 

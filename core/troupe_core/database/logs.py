@@ -63,13 +63,14 @@ class LogHeadWithOwner(LogHead):
     """Whether this is the check-mode Job that a Launch runs for a step's approvers."""
     is_check: bool
     """Whether this is any other Job in check mode."""
+    has_artifacts: bool
 
 
 async def load_head_with_owner(db: Database, uid: str) -> LogHeadWithOwner | None:
     query = """
     SELECT id, j.namespace || '/' || j.name AS key, log_key, j.finished_at, last_event, j.namespace, j.created_at,
         CASE WHEN mode IS NULL OR mode NOT IN ('listing', 'purged') THEN l.template END AS launch_template,
-        j.template AS step_template, coalesce(mode = 'check', false) AS is_check,
+        j.template AS step_template, coalesce(mode = 'check', false) AS is_check, artifact_count > 0 AS has_artifacts,
         -- Rows from before schema 0005 have no mode, so only the name marks them as previews.
         j.launch IS NOT NULL AND coalesce(mode = 'preview', j.name ~ '-preview-[0-9a-f]{8}$') AS is_preview
     FROM job j JOIN feed ON job_id = id LEFT JOIN launch l ON l.uid = j.launch AND l.namespace = j.namespace

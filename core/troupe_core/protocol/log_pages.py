@@ -1,4 +1,4 @@
-"""Defines the JSON in which the operator serves a Job's output and its hosts' results, one page at a time.
+"""Defines the JSON in which the operator serves a Job's output, artifacts and hosts' results, one page at a time.
 
 These are plain dictionaries and not validated models, since a reader may go through millions of events.
 """
@@ -38,6 +38,22 @@ class EventPage(TypedDict):
     """The Job has ended, so the reader is done once `next` reaches `last`."""
     check: bool
     """The Job runs in check mode, so a result that says `changed` is a prediction."""
+    has_artifacts: bool
+
+
+class Artifact(TypedDict):
+    """A file that a playbook has left in the folder `troupe_artifacts`."""
+
+    number: int
+    """A request for the content names the artifact by this number."""
+    name: str
+    """This is the file's path within the folder."""
+    path: str
+    """This is the name, with a label if that is needed to make it unique within the Job."""
+    slice: int
+    attempt: int
+    size: int
+    sha256: str
 
 
 class HostRow(TypedDict):

@@ -18,40 +18,58 @@ MAX_DEPTH, MAX_FOLDER_BYTES = 100, 3000
 IGNORED_FOLDERS = (".ansible", ".cache", ".git", "__pycache__", "ansible_collections")
 IGNORED_ENDINGS = (".retry", "known_hosts")
 
+# The variable `troupe_artifacts` names this folder of the workspace. The RTE stores its files when the run ends.
+ARTIFACTS_FOLDER = "artifacts"
+# A restored artifact that is not text gets this modification time, and the RTE does not store a file that still has it.
+# The earlier run may have withheld the file for a secret, and a checkpoint passes on only the secrets in its text.
+RESTORED_MTIME = 1_000_000_007
+
 
 class WrittenFiles:
-    """Finds the files in the checkouts, HOME and TMPDIR that have changed since this object was created."""
+    """Finds the files in the checkouts, HOME, TMPDIR and the artifacts that have changed since its creation."""
 
     def __init__(self, workspace: str) -> None:
         self._workspace, self._started = workspace, time.time()
         self._collected_ctimes: dict[str, int] = {}
         self._bytes_left = MAX_BYTES
+        self._artifacts = os.path.join(workspace, ARTIFACTS_FOLDER, "")
 
     def _find_changed(self) -> Iterator[tuple[str, os.stat_result]]:
         from ansible import constants
 
         settings = (constants.DEFAULT_LOG_PATH, constants.CACHE_PLUGIN_CONNECTION, constants.DEFAULT_LOCAL_TMP)
         ansibles_own = tuple(os.path.abspath(os.path.expanduser(path)) for path in settings if path)
-        for top in ("project", "inventories", "home", "tmp"):
+        for top in ("project", "inventories", "home", "tmp", ARTIFACTS_FOLDER):
             for folder, subfolders, names in os.walk(os.path.join(self._workspace, top)):
                 subfolders[:] = [name for name in subfolders if name not in IGNORED_FOLDERS]
                 if folder.count("/") > MAX_DEPTH or len(os.fsencode(folder)) > MAX_FOLDER_BYTES:
                     names, subfolders[:] = names + subfolders, []
-                for path in (os.path.join(folder, name) for name in names if not name.endswith(IGNORED_ENDINGS)):
+                paths = [os.path.join(folder, name) for name in names if not name.endswith(IGNORED_ENDINGS)]
+                # A playbook often makes a folder for artifacts once, and then fills it for each host.
+                is_empty_for_artifacts = folder.startswith(self._artifacts) and not (subfolders or names)
+                for path in [folder] if is_empty_for_artifacts else paths:
                     with contextlib.suppress(FileNotFoundError):
                         info = os.lstat(path)
                         is_new = info.st_ctime >= self._started and info.st_ctime_ns != self._collected_ctimes.get(path)
                         if is_new and not path.startswith(ansibles_own):
                             yield path, info
 
-    def collect(self) -> FilesCheckpoint | None:
-        """Returns the files that have changed since the last call, or None if there are none."""
+    def collect(self, *, are_artifacts_optional: bool = False) -> FilesCheckpoint | None:
+        """Returns the files that have changed since the last call, or None if there are none.
+
+        With `are_artifacts_optional`, an artifact that is too large is left out and does not count as lost.
+        """
         found = FilesCheckpoint(kind="files", files={}, lost=None)
         for path, info in self._find_changed():
             self._collected_ctimes[path], name = info.st_ctime_ns, os.path.relpath(path, self._workspace)
+            is_artifact = path.startswith(self._artifacts)
+            if is_artifact and are_artifacts_optional and info.st_size > self._bytes_left:
+                continue
             self._bytes_left -= info.st_size
             try:
-                if self._bytes_left < 0 or stat.S_ISDIR(info.st_mode):
+                if is_artifact and stat.S_ISDIR(info.st_mode) and not os.listdir(path):
+                    found["files"][name] = info.st_mode, b""
+                elif self._bytes_left < 0 or stat.S_ISDIR(info.st_mode):
                     found["lost"] = found["lost"] or path
                 elif stat.S_ISLNK(info.st_mode):
                     found["files"][name] = info.st_mode, os.fsencode(os.readlink(path))
@@ -61,3 +79,20 @@ class WrittenFiles:
             except OSError:
                 found["lost"] = path
         return found if found["files"] or found["lost"] else None
+
+
+def restore_file(workspace: str, name: str, mode: int, content: bytes) -> None:
+    """Writes one entry of a `FilesCheckpoint` into this run's workspace."""
+    os.makedirs(os.path.dirname(path := os.path.join(workspace, name)), exist_ok=True)
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+        os.unlink(path)
+    if stat.S_ISDIR(mode):
+        os.makedirs(path, exist_ok=True)
+    elif stat.S_ISLNK(mode):
+        os.symlink(content, path)
+    else:
+        with open(path, "wb") as file:
+            file.write(content)
+        os.chmod(path, stat.S_IMODE(mode))
+        if name.startswith(f"{ARTIFACTS_FOLDER}/") and "\ufffd" in content.decode(errors="replace"):
+            os.utime(path, (RESTORED_MTIME, RESTORED_MTIME))

@@ -1,4 +1,4 @@
-"""Serves the operator's log port, from which `troupe logs` and the page read a Job's output and its hosts' results.
+"""Serves the operator's log port, from which `troupe logs` and the page read a Job's output, artifacts and results.
 
 A reader proves its right in one of two ways. It sends the key from the Job's status, which shows that it may read the
 Job. Or, for the step of a Launch, it sends a token that `log_requests.py` checks. A preview, the check-mode Job before
@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from troupe_core import LOG_KEY_HEADER, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api.log_request import TOKEN_HEADER, LogRequestSpec
-from troupe_core.database import logs
+from troupe_core.database import artifacts, logs
 from troupe_core.database.connection import UnwritableError
 from troupe_core.database.logs import LogHeadWithOwner
 from troupe_core.database.rows import LogHead
@@ -49,6 +49,13 @@ class LogQuery(BaseModel):
     after_host: Name = ""
 
 
+class ArtifactQuery(BaseModel):
+    """The URL parameters of a request for a page of an artifact's content."""
+
+    number: Tally
+    start: Tally = 0
+
+
 class LogServer(Component):
     """Routes the log port's requests, limits how many run at once, and holds those that wait for new output."""
 
@@ -66,9 +73,11 @@ class LogServer(Component):
             host_lists.REFRESH_ROUTE: lists.refresh,
             "/jobs/{uid}/events": self._read_events,
             "/jobs/{uid}/hosts": self._read_hosts,
+            "/jobs/{uid}/artifacts": self._list_artifacts,
+            "/jobs/{uid}/artifact": self._read_artifact,
             "/jobs/{uid}/claim": self._suggest_claim,
             "/token": self._requests.issue_token,
-            "/histories/{archive}/{part:entries|hosts|jobs|launches|space}": self._read_history,
+            "/histories/{archive}/{part:entries|export|hosts|jobs|launches|space}": self._read_history,
         }
         for route, read in readers.items():
             app.router.add_get(route, partial(self._handle, read))
@@ -138,6 +147,16 @@ class LogServer(Component):
         rows = await logs.read_hosts(self.db, job, query.after_host, query.host)
         return {"hosts": rows if _may_see_all(job, rights) else preview_output.redact_hosts(rows)}
 
+    async def _list_artifacts(self, request: web.Request) -> object:
+        """Every reader of the Job gets the same list, because the database stores no artifacts for a preview."""
+        job = await self._authorize(request, await self._find_rights(request))
+        return {"artifacts": await artifacts.list_artifacts(self.db, job.id)}
+
+    async def _read_artifact(self, request: web.Request) -> object:
+        query = ArtifactQuery.model_validate(dict(request.query))
+        job = await self._authorize(request, await self._find_rights(request))
+        return {"content": await artifacts.read_page(self.db, job.id, query.number, query.start)}
+
     async def _read_events(self, request: web.Request) -> object:
         query = LogQuery.model_validate(dict(request.query))
         only = logs.EventFilter(query.host, query.failed, query.attempt, query.slice)
@@ -152,7 +171,14 @@ class LogServer(Component):
         next_after = page[-1]["number"] if page else max(job.last_event, after)
         shown = page if _may_see_all(job, rights) else preview_output.redact_events(page)
         is_final, is_check = job.finished_at is not None, job.is_check or job.is_preview
-        return EventPage(events=shown, next=next_after, last=job.last_event, final=is_final, check=is_check)
+        return EventPage(
+            events=shown,
+            next=next_after,
+            last=job.last_event,
+            final=is_final,
+            check=is_check,
+            has_artifacts=job.has_artifacts,
+        )
 
     async def _wait_for_events(
         self, read_head: Callable[[], Awaitable[LogHeadWithOwner]], job: LogHeadWithOwner, after: int, seconds: float

@@ -17,7 +17,7 @@ RECAP_LINE = re.compile(r"^\S+ +:(?: +(?:ok|changed|unreachable|failed|skipped|r
 # These lines of Troupe's own explain why output is missing or late, and say nothing about a host.
 SAFE_TROUPE_LINE = re.compile(
     r"(\n?\[(output cut|the output was removed|the rest of the output|\d+ events are missing).*\]"
-    r"|Waiting for a (free slot|replica) .*)\n"
+    r"|\[artifacts are not stored for a preview]|Waiting for a (free slot|replica) .*)\n"
 )
 # The failure's message stands between the two groups, and is left out.
 RETRY_LINE = re.compile(r"(Attempt \d+ ended \w+): .*(\. Attempt \d+ follows in \d+ s\.\n)", re.DOTALL)

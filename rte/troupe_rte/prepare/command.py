@@ -6,6 +6,7 @@ Passwords and variables go into files in the run's workspace, because other proc
 import json
 
 from troupe_core.api.job_spec import JobSpec
+from troupe_engine.checkpoints.files import ARTIFACTS_FOLDER
 from troupe_engine.protocol import PlaybookOptions, Request
 from troupe_rte.prepare import approval, inputs, inventories
 from troupe_rte.prepare.checkouts import Checkouts
@@ -21,7 +22,8 @@ LOCALHOST_INVENTORY = {"all": {"hosts": {"localhost": LOCALHOST}}}
 async def build_request(checkouts: Checkouts, layout: Layout, stored: StoredState) -> Request:
     space, assignment = checkouts.playbook.space, checkouts.playbook.assignment
     spec, requirements = assignment.spec, checkouts.playbook.requirements
-    job_variables = inputs.job_variables(assignment, checkouts.playbook.revision)
+    (artifacts := space.root / ARTIFACTS_FOLDER).mkdir()
+    job_variables = inputs.job_variables(assignment, checkouts.playbook.revision) | {"troupe_artifacts": str(artifacts)}
     space.env |= {name.upper(): str(value) for name, value in job_variables.items()} | checkouts.playbook.env
     credentials = Credentials(space, spec, assignment.inputs)
     await credentials.write_keys()

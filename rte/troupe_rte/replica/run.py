@@ -1,7 +1,7 @@
 """Carries out one run, which is one attempt at a Job or at a slice of its hosts.
 
-It prepares a workspace, starts ansible-playbook, and writes the output and the result to a spool on disk, from where
-they are sent to the database. The run is over when the database has acknowledged the result.
+It prepares a workspace, starts ansible-playbook, and writes the output, the artifacts and the result to a spool on
+disk, from where they are sent to the database. The run is over when the database has acknowledged the result.
 """
 
 import asyncio
@@ -23,6 +23,7 @@ from troupe_engine.protocol import Exit, Report, Request, now
 from troupe_engine.secret_list import SecretList
 from troupe_rte.engine_client import Engine, SupervisedProcess
 from troupe_rte.output import outcome
+from troupe_rte.output.artifacts import collect_artifacts
 from troupe_rte.output.events import EventStream, listed_host_event, troupe_line_event
 from troupe_rte.output.results import ProgressEvents
 from troupe_rte.output.spool import RunSpool
@@ -125,7 +126,12 @@ class Run:
                 return self._stop_result or outcome.timed_out(self.assignment)
             finally:
                 self._preparing = None
-            return self._stop_result or await self._run_playbook(request, aliases)
+            if self._stop_result:
+                return self._stop_result
+            result = await self._run_playbook(request, aliases)
+            workspace, is_preview = checkouts.playbook.space.root, request["playbook"]["is_preview"]
+            await collect_artifacts(workspace, self._masker, self._write, is_preview=is_preview)
+            return result
 
     async def _check_out(self, stack: contextlib.AsyncExitStack) -> Checkouts:
         assignment, shared = self.assignment, self._resources

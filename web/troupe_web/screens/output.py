@@ -46,7 +46,7 @@ async def _find_source(context: RequestContext, job: str) -> logs.LogSource:
     raise MissingError("there is no such output")
 
 
-async def _authorize_source(context: RequestContext, query: OutputQuery) -> logs.AuthorizedLog:
+async def authorize_source(context: RequestContext, query: OutputQuery) -> logs.AuthorizedLog:
     """Finds the output and checks how much of it this user may read."""
 
     async def authorize() -> logs.AuthorizedLog:
@@ -62,7 +62,7 @@ def _cache_key(source: logs.AuthorizedLog) -> tuple[str | None, ...]:
 
 
 async def get_events(context: RequestContext) -> bytes:
-    source = await _authorize_source(context, query := context.parse_query(OutputQuery))
+    source = await authorize_source(context, query := context.parse_query(OutputQuery))
 
     async def read() -> bytes:
         parameters = {"after": query.after, "wait": 0 if query.now else LONG_POLL_SECONDS}
@@ -74,7 +74,7 @@ async def get_events(context: RequestContext) -> bytes:
 
 
 async def get_host_results(context: RequestContext) -> bytes:
-    source = await _authorize_source(context, query := context.parse_query(OutputQuery))
+    source = await authorize_source(context, query := context.parse_query(OutputQuery))
 
     async def read() -> bytes:
         return json.dumps({"hosts": await logs.hosts(context.viewer, source)}, separators=(",", ":")).encode()

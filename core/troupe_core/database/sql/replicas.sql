@@ -345,13 +345,18 @@ BEGIN
     IF is_followed AND added > 0 THEN
         PERFORM pg_notify('troupe', concat('output ', namespace, '/', name)) FROM job WHERE id = r.job_id;
     END IF;
+    IF repeated + added < jsonb_array_length(p_events) THEN
+        PERFORM troupe_store_artifact_part(r, event #> '{progress,artifact}', p_most_bytes)
+        FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > repeated AND event -> 'progress' ? 'artifact';
+    END IF;
     IF p_most_bytes IS NOT NULL AND NOT is_cut THEN
         PERFORM troupe_add_output_line(job_id, format(E'\n[output cut: it passed %sMi (SOCKET_OUTPUT_SIZE)]', p_most_bytes / 1048576), r.slice, r.attempt)
         FROM feed WHERE job_id = r.job_id AND socket_bytes > p_most_bytes;
     END IF;
     IF repeated + added < jsonb_array_length(p_events) THEN
         PERFORM troupe_store_progress(p_run, event -> 'progress')
-        FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place) WHERE place > repeated AND event ? 'progress';
+        FROM jsonb_array_elements(p_events) WITH ORDINALITY AS e (event, place)
+        WHERE place > repeated AND event ? 'progress' AND NOT event -> 'progress' ? 'artifact';
         PERFORM troupe_check_host_limit(r.job_id) WHERE p_runner IS NOT NULL;
     END IF;
     IF p_outputs IS NOT NULL AND troupe_has_room_for_outputs(r.job_id, p_runner) THEN

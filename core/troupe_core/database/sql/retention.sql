@@ -1,5 +1,5 @@
 -- Removes finished Jobs from the archive, which is what `troupe history` reads, and returns their space to the disk.
--- A deleted Job loses its output first and its record later, after the days that its namespace's History sets. A purge removes both at once.
+-- A deleted Job loses its output and artifacts first and its record later, after the days that its namespace's History sets. A purge removes both at once.
 --
 -- To avoid deadlocks, each function that deletes takes troupe_lock_archives first. Most commit asynchronously, since the operator
 -- simply repeats whatever a crash of PostgreSQL undoes.
@@ -18,6 +18,7 @@ BEGIN
     DELETE FROM packed_output WHERE job_id = p_job AND last IN (SELECT last FROM packed_output WHERE job_id = p_job ORDER BY last LIMIT 20000);
     is_done := NOT EXISTS (SELECT FROM packed_output WHERE job_id = p_job);
     IF is_done THEN
+        PERFORM troupe_delete_artifacts(p_job);
         UPDATE job SET output_dropped = true, output_bytes = 0, inherited = NULL WHERE id = p_job;
         DELETE FROM task_result WHERE job_id = p_job AND kind = 'diff';
         PERFORM troupe_add_output_line(p_job, format('[the output was removed on %s: %s]', to_char(now() AT TIME ZONE 'utc', 'YYYY-MM-DD'), p_why));
@@ -43,6 +44,7 @@ BEGIN
     DELETE FROM packed_output WHERE job_id = p_job;
     DELETE FROM task_result WHERE job_id = p_job;
     DELETE FROM learned WHERE job_id = p_job;
+    PERFORM troupe_delete_artifacts(p_job);
     WITH gone AS (DELETE FROM host_result WHERE job_id = p_job RETURNING host) SELECT array_agg(host) INTO host_names FROM gone;
     DELETE FROM host WHERE archive = j.archive AND name IN (SELECT unnest(host_names));
     PERFORM troupe_update_host_summaries(j.archive, NULL, host_names) WHERE j.archive IS NOT NULL;
@@ -89,6 +91,8 @@ BEGIN
         DELETE FROM packed_output WHERE job_id = expired.id;
         DELETE FROM task_result WHERE job_id = expired.id;
         DELETE FROM learned WHERE job_id = expired.id;
+        budget := budget - coalesce((SELECT artifact_count + artifact_bytes / 8000 FROM feed WHERE job_id = expired.id), 0);
+        PERFORM troupe_delete_artifacts(expired.id);
         DELETE FROM host WHERE archive = expired.archive AND name IN (SELECT host FROM host_result WHERE job_id = expired.id)
             AND NOT EXISTS (SELECT FROM host_result r WHERE r.archive = host.archive AND r.host = name AND job_id <> expired.id);
         DELETE FROM job WHERE id = expired.id;
@@ -99,15 +103,16 @@ BEGIN
     RETURN expired.id IS NOT NULL;
 END $$;
 
--- Moves the compressed output in these pages of the table to wherever there is room. After a VACUUM that is the front of the table,
--- so the next VACUUM can cut off its end.
-CREATE OR REPLACE FUNCTION troupe_move_chunks(p_first_page bigint, p_end_page bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- Moves the rows in these pages of `packed_output` or `artifact_piece` to wherever there is room. After a VACUUM that is the front of
+-- the table, so the next VACUUM can cut off its end.
+CREATE OR REPLACE FUNCTION troupe_move_chunks(p_first_page bigint, p_end_page bigint, p_table text DEFAULT 'packed_output')
+RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM troupe_commit_asynchronously();
     PERFORM troupe_lock_archives();
     EXECUTE format(
-        'WITH moved AS (DELETE FROM packed_output WHERE ctid >= %L::tid AND ctid < %L::tid RETURNING *) INSERT INTO packed_output TABLE moved',
-        format('(%s,0)', p_first_page), format('(%s,0)', p_end_page));
+        'WITH moved AS (DELETE FROM %1$I WHERE ctid >= %2$L::tid AND ctid < %3$L::tid RETURNING *) INSERT INTO %1$I TABLE moved',
+        p_table, format('(%s,0)', p_first_page), format('(%s,0)', p_end_page));
 END $$;
 
 -- Shrinks a table whose rows are short-lived, by rewriting it. Writers wait meanwhile, so the settings make CLUSTER read only the

@@ -8,6 +8,7 @@ The JSON keys are read by the SQL functions and by RTEs of the last release, and
 A field can therefore be renamed only if an alias keeps its key.
 """
 
+from troupe_core.protocol.link.artifacts import ARTIFACT_PART_BYTES, MAX_ARTIFACTS, MAX_ARTIFACTS_BYTES, ArtifactPart
 from troupe_core.protocol.link.assignments import Assignment, Claim, EncryptedCheckpoint, Relayed
 from troupe_core.protocol.link.calls import FactChanges, FactQuery, Link
 from troupe_core.protocol.link.events import EVENTS, Batch, Event, HostResult, Origin, Position, Progress
@@ -36,8 +37,11 @@ from troupe_core.protocol.link.heartbeats import Heartbeat, HeartbeatReply, Star
 from troupe_core.protocol.link.outcomes import Finish, Outcome, RunOutputs, Slice, SlicePlacement
 
 __all__ = [
+    "ARTIFACT_PART_BYTES",
     "CHANGES_ONLY_SLICE",
     "EVENTS",
+    "MAX_ARTIFACTS",
+    "MAX_ARTIFACTS_BYTES",
     "MAX_BATCH_EVENTS",
     "MAX_CHECKPOINT_BYTES",
     "MAX_CUT_OUTPUTS",
@@ -50,6 +54,7 @@ __all__ = [
     "PROTOCOL",
     "RUNS_REMEMBERED",
     "USE_ALIASES",
+    "ArtifactPart",
     "Assignment",
     "Base64",
     "Batch",

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from troupe_core.api.sources import MAX_INVENTORIES
 from troupe_core.api.states import Result
+from troupe_core.protocol.link.artifacts import ArtifactPart
 from troupe_core.protocol.link.fields import (
     MAX_BATCH_EVENTS,
     NO_NUL,
@@ -74,6 +75,7 @@ class Progress(BaseModel):
     """Maps hosts to their new facts, each an encrypted `HostFacts`, or to None if their facts were cleared."""
     outputs: RunOutputs | None = None
     """All outputs so far. They are used if the run is cut off before it sends its result."""
+    artifact: ArtifactPart | None = None
 
 
 class Origin(BaseModel):

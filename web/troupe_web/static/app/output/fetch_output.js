@@ -23,13 +23,14 @@ export function useEvents({ where, query }, onEvents) {
       const page = await callApi(`${where}/events`, { ...query, after }, { signal });
       after = page.next;
       const isDone = onEvents(page.events) || isLastPage(page);
-      setState({ after, isDone, isCheck: page.check, isCaughtUp: isDone || after >= page.last });
+      const { check: isCheck, has_artifacts: hasArtifacts } = page;
+      setState({ after, isDone, isCheck, hasArtifacts, isCaughtUp: isDone || after >= page.last });
       if (isDone) done.abort();
       return 0;
     }
     await runRepeatedly(step, signal, {
       slow: SLOW,
-      onRejected: (error) => setState((last) => ({ isCheck: last.isCheck, after, error })),
+      onRejected: (error) => setState((last) => ({ isCheck: last.isCheck, hasArtifacts: last.hasArtifacts, after, error })),
     });
   }, []);
   return state;

@@ -5,6 +5,7 @@ import { useKeys } from "../parts/keys.js";
 import { ErrorNotice, Loading } from "../parts/widgets.js";
 import { loadViewState, navigateWithState } from "../view_state.js";
 import { linkHere, route, setQuery } from "../route.js";
+import { ArtifactsTab } from "./artifacts.js";
 import { MatrixTab } from "./matrix.js";
 import { OutputTab } from "./output_tab.js";
 import { useHosts, useRecord } from "./fetch_output.js";
@@ -45,13 +46,14 @@ export function Panel({ source, name, namespace, completionTime, extraTabs = {},
   // A Launch's screen moves on to whichever step is running. Once the user picks a tab, a line or a search, the step is
   // put in the URL, so that the view and its link stay with that step.
   useLayoutEffect(() => void (pinned && !step && (tab || line || search) && setQuery(pinned)));
-  const { record, isCaughtUp, isDone, isCheck, error } = useRecord(source);
+  const { record, isCaughtUp, isDone, isCheck, hasArtifacts, error } = useRecord(source);
   const Tab = Object.hasOwn(RESULT_TABS, tab) && RESULT_TABS[tab];
   const hasEnded = Boolean((isDone && !record.isFull) || completionTime);
   const hosts = useHosts(source, { isWanted: Tab, hasEnded });
 
   function content() {
     if (Object.hasOwn(extraTabs, tab)) return extraTabs[tab];
+    if (tab === "artifacts") return html`<${ArtifactsTab} source=${source} hasEnded=${hasEnded} />`;
     if (error && !record.lines.length) return html`<${ErrorNotice} error=${error} />`;
     if (!Tab) {
       return html`
@@ -66,5 +68,8 @@ export function Panel({ source, name, namespace, completionTime, extraTabs = {},
       <${Tab} ...${{ record, namespace, completionTime, isCheck }} hosts=${hosts.data.hosts} />
     `;
   }
-  return html`<${Tabs} names=${["output", ...Object.keys(RESULT_TABS), ...Object.keys(extraTabs)]} />${content()}`;
+  const names = ["output", ...Object.keys(RESULT_TABS), ...Object.keys(extraTabs)];
+  // A page that is full has stopped reading the output, and so does not learn of artifacts that are stored later.
+  if (hasArtifacts || record.isFull || tab === "artifacts") names.push("artifacts");
+  return html`<${Tabs} names=${names} />${content()}`;
 }

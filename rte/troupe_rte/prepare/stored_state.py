@@ -97,7 +97,7 @@ class StoredState:
             scope=None if assignment.hosts is None else self._host_scope(assignment.hosts),
             checkpoints=self._checkpoint_files,
             checkpoints_lost=self._checkpoints_lost,
-            slicing=Slicing(size=slices.size, parallel=slices.parallel) if slices else None,
+            slicing=Slicing(size=slices.size, parallel=slices.parallel, first=slices.first or []) if slices else None,
             plans_slices=assignment.lists_hosts,
         )
 
@@ -115,5 +115,6 @@ class StoredState:
             },
             first_play=slice_scope.first_play if slice_scope else 0,
             is_one_of_several_slices=bool(slice_scope and not slice_scope.alone),
+            failed_in_other_slices={real(host): play for host, play in assignment.failed_in_other_slices.items()},
             with_localhost=bool(assignment.slice and not slice_scope),
         )

@@ -4,7 +4,6 @@ The parts of a file travel among the run's events. So they wait in the spool dur
 order, and are all stored before the run's result is.
 """
 
-import math
 from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -37,10 +36,6 @@ class ArtifactPart(BaseModel):
             raise ValueError(problem)
         # Only a file's last part may be short, so that an untrusted RTE cannot fill the database with tiny rows.
         expected = min(self.size - self.start, ARTIFACT_PART_BYTES)
-        if (
-            expected < 0
-            or len(self.content) != 4 * math.ceil(expected / 3)
-            or not self.content.endswith("=" * (-expected % 3))
-        ):
+        if len(self.content.rstrip("=")) * 3 // 4 != expected:
             raise ValueError("the part has the wrong length")
         return self

@@ -9,6 +9,7 @@ from click.shell_completion import get_completion_class
 from troupe_cli.commands import (
     adhoc,
     approve,
+    artifacts,
     checks,
     control,
     get,
@@ -54,7 +55,16 @@ def completion(shell: str) -> None:
 
 
 COMMANDS = (
-    *(run.command, adhoc.command, logs.command, control.wait, get.command, history.history, history.hosts),
+    *(
+        run.command,
+        adhoc.command,
+        logs.command,
+        artifacts.command,
+        control.wait,
+        get.command,
+        history.history,
+        history.hosts,
+    ),
     *(control.abort, control.suspend, control.resume, run.rerun, run.trigger),
     *(launch.list_templates, launch.command, launch.launches, approve.approve, approve.reject, launch.list_inventory),
     *(runners.command, runners.join_token, token.command, checks.notify, checks.doctor),

@@ -21,6 +21,7 @@ from troupe_web.cluster_cache import ClusterCache
 from troupe_web.context import RequestContext
 from troupe_web.screens import (
     archive,
+    artifacts,
     header,
     inventories,
     jobs,
@@ -64,6 +65,8 @@ GET_ROUTES: dict[str, ApiHandler] = {
     f"launches/{RESOURCE}": launches.get_launch,
     f"{{plural:jobs|launches}}/{RESOURCE}/events": output.get_events,
     f"{{plural:jobs|launches}}/{RESOURCE}/hosts": output.get_host_results,
+    f"{{plural:jobs|launches}}/{RESOURCE}/artifacts": artifacts.list_artifacts,
+    f"{{plural:jobs|launches}}/{RESOURCE}/artifact": artifacts.download_artifact,
     "approvals": launches.list_approvals,
     "templates": template_list.list_templates,
     f"templates/{RESOURCE}": templates.get_form,

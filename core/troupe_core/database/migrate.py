@@ -42,6 +42,8 @@ SQL_CONSTANTS = {
     "troupe_max_checkpoint_bytes": link.MAX_CHECKPOINT_BYTES,
     "troupe_max_fact_bytes": link.MAX_FACT_BYTES,
     "troupe_max_job_outputs_bytes": link.MAX_JOB_OUTPUTS_BYTES,
+    "troupe_max_artifacts": link.MAX_ARTIFACTS,
+    "troupe_max_artifacts_bytes": link.MAX_ARTIFACTS_BYTES,
     "troupe_max_socket_replicas": link.MAX_SOCKET_REPLICAS,
 }
 # Selects the functions that this transaction has not installed, such as those that a restored dump has brought back.

@@ -1022,6 +1022,21 @@ spec:
                 - name
                 - uid
                 type: object
+              startAt:
+                format: date-time
+                type: string
+                x-kubernetes-validations:
+                - message: it must be before the year 2200
+                  rule: self < timestamp('2200-01-01T00:00:00Z')
+                description: Start no earlier than this time. It must not be in the past.
+              startingDeadlineSeconds:
+                maximum: 2147483647
+                minimum: 1
+                type: integer
+                description: 'Fail if the Job has not started this long after `startAt`. Omitted: start however late.'
+              overrideWindows:
+                type: boolean
+                description: Ignore maintenance windows. This needs the verb `override` on `maintenancewindows`.
               suspend:
                 default: false
                 description: Start no further run. May change.
@@ -1057,6 +1072,8 @@ spec:
               rule: '!has(self.resumes) || has(self.hosts)'
             - message: listHosts takes no slices or resumes
               rule: '!has(self.listHosts) || !has(self.slices) && !has(self.resumes)'
+            - message: startingDeadlineSeconds needs startAt
+              rule: '!has(self.startingDeadlineSeconds) || has(self.startAt)'
             - rule: 'self == oldSelf || (has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] ==
                 [dyn(oldSelf).runnerRef] : !has(dyn(oldSelf).runnerRef)) && (has(dyn(self).source) ? has(dyn(oldSelf).source)
                 && [dyn(self).source] == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) && (has(dyn(self).projectRef)
@@ -1104,7 +1121,12 @@ spec:
                 : !has(dyn(oldSelf).dependsOn)) && (has(dyn(self).resumes) ? has(dyn(oldSelf).resumes) && [dyn(self).resumes]
                 == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) && (has(dyn(self).changesFrom) ? has(dyn(oldSelf).changesFrom)
                 && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom)) && (has(dyn(self).inheritsFrom)
-                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))'
+                ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom] == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom))
+                && (has(dyn(self).startAt) ? has(dyn(oldSelf).startAt) && [dyn(self).startAt] == [dyn(oldSelf).startAt] :
+                !has(dyn(oldSelf).startAt)) && (has(dyn(self).startingDeadlineSeconds) ? has(dyn(oldSelf).startingDeadlineSeconds)
+                && [dyn(self).startingDeadlineSeconds] == [dyn(oldSelf).startingDeadlineSeconds] : !has(dyn(oldSelf).startingDeadlineSeconds))
+                && (has(dyn(self).overrideWindows) ? has(dyn(oldSelf).overrideWindows) && [dyn(self).overrideWindows] == [dyn(oldSelf).overrideWindows]
+                : !has(dyn(oldSelf).overrideWindows))'
               messageExpression: '(!(has(dyn(self).runnerRef) ? has(dyn(oldSelf).runnerRef) && [dyn(self).runnerRef] == [dyn(oldSelf).runnerRef]
                 : !has(dyn(oldSelf).runnerRef)) ? ''runnerRef'' : !(has(dyn(self).source) ? has(dyn(oldSelf).source) && [dyn(self).source]
                 == [dyn(oldSelf).source] : !has(dyn(oldSelf).source)) ? ''source'' : !(has(dyn(self).projectRef) ? has(dyn(oldSelf).projectRef)
@@ -1157,8 +1179,12 @@ spec:
                 [dyn(self).resumes] == [dyn(oldSelf).resumes] : !has(dyn(oldSelf).resumes)) ? ''resumes'' : !(has(dyn(self).changesFrom)
                 ? has(dyn(oldSelf).changesFrom) && [dyn(self).changesFrom] == [dyn(oldSelf).changesFrom] : !has(dyn(oldSelf).changesFrom))
                 ? ''changesFrom'' : !(has(dyn(self).inheritsFrom) ? has(dyn(oldSelf).inheritsFrom) && [dyn(self).inheritsFrom]
-                == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : ''spec'') + '' cannot
-                change; create a new Job'''
+                == [dyn(oldSelf).inheritsFrom] : !has(dyn(oldSelf).inheritsFrom)) ? ''inheritsFrom'' : !(has(dyn(self).startAt)
+                ? has(dyn(oldSelf).startAt) && [dyn(self).startAt] == [dyn(oldSelf).startAt] : !has(dyn(oldSelf).startAt))
+                ? ''startAt'' : !(has(dyn(self).startingDeadlineSeconds) ? has(dyn(oldSelf).startingDeadlineSeconds) && [dyn(self).startingDeadlineSeconds]
+                == [dyn(oldSelf).startingDeadlineSeconds] : !has(dyn(oldSelf).startingDeadlineSeconds)) ? ''startingDeadlineSeconds''
+                : !(has(dyn(self).overrideWindows) ? has(dyn(oldSelf).overrideWindows) && [dyn(self).overrideWindows] == [dyn(oldSelf).overrideWindows]
+                : !has(dyn(oldSelf).overrideWindows)) ? ''overrideWindows'' : ''spec'') + '' cannot change; create a new Job'''
             description: What to run. Only abort, suspend, continueRollout, priority, ttlSecondsAfterFinished may change.
           status:
             properties:
@@ -1214,6 +1240,29 @@ spec:
               message:
                 type: string
                 description: What the Job waits for or why it ended, as a sentence.
+              hold:
+                properties:
+                  window:
+                    type: string
+                    description: The MaintenanceWindow that holds it. Omitted while it waits for `startAt`.
+                  type:
+                    enum:
+                    - Allow
+                    - Deny
+                    type: string
+                    description: The type of that window.
+                  invalid:
+                    type: boolean
+                    description: True if that window has a mistake, and so holds everything that it selects.
+                  until:
+                    format: date-time
+                    type: string
+                    description: When it may start. Omitted if the windows allow no time that is known.
+                  timeZone:
+                    type: string
+                    description: The time zone of that window.
+                type: object
+                description: With the reason `OutsideWindow` or `WaitingForStartTime`, what holds the Job and until when.
               runner:
                 type: string
                 description: The Runner that the Job was routed to.

@@ -25,3 +25,4 @@ data:
   resource.customizations.health.troupe.run_Notifier: *health
   resource.customizations.health.troupe.run_Project: *health
   resource.customizations.health.troupe.run_Inventory: *health
+  resource.customizations.health.troupe.run_MaintenanceWindow: *health

@@ -888,6 +888,21 @@ spec:
                     - name
                     - uid
                     type: object
+                  startAt:
+                    format: date-time
+                    type: string
+                    x-kubernetes-validations:
+                    - message: it must be before the year 2200
+                      rule: self < timestamp('2200-01-01T00:00:00Z')
+                    description: Start no earlier than this time. It must not be in the past.
+                  startingDeadlineSeconds:
+                    maximum: 2147483647
+                    minimum: 1
+                    type: integer
+                    description: 'Fail if the Job has not started this long after `startAt`. Omitted: start however late.'
+                  overrideWindows:
+                    type: boolean
+                    description: Ignore maintenance windows. This needs the verb `override` on `maintenancewindows`.
                   suspend:
                     default: false
                     description: Start no further run. May change.
@@ -920,6 +935,12 @@ spec:
                   rule: '!has(self.resumes) || has(self.hosts)'
                 - message: listHosts takes no slices or resumes
                   rule: '!has(self.listHosts) || !has(self.slices) && !has(self.resumes)'
+                - message: startingDeadlineSeconds needs startAt
+                  rule: '!has(self.startingDeadlineSeconds) || has(self.startAt)'
+                - rule: '!has(self.overrideWindows)'
+                  message: overrideWindows can be set only on a Job or a Launch
+                - rule: '!has(self.startAt)'
+                  message: startAt can be set only on a Job or a Launch
                 description: The spec of the Job to run.
               steps:
                 items:

@@ -17,6 +17,9 @@ launches:
 logrequests:
   editable: false
   operatorVerbs: [get, list, watch, create, delete]
+maintenancewindows:
+  editable: false
+  operatorVerbs: [get, list, watch, override]
 notifiers:
   editable: true
   operatorVerbs: [get, list, watch, patch]

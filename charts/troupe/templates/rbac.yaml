@@ -111,5 +111,6 @@ metadata:
 rules:
   - {apiGroups: [troupe.run], resources: [templates], verbs: [approve]}
   - {apiGroups: [troupe.run], resources: [histories], verbs: [create, update, patch, delete]}
+  - {apiGroups: [troupe.run], resources: [maintenancewindows], verbs: [create, update, patch, delete, deletecollection, override]}
 {{- end }}
 {{- end }}

@@ -81,6 +81,20 @@ A Job that is pending:
       The Job belongs to a Launch that has not started this step yet.
     action: >-
       This normally passes within seconds. If it does not, see `troupe get launch/NAME`.
+  WaitingForStartTime:
+    meaning: >-
+      Its `startAt` has not come yet.
+    action: >-
+      Wait, or call it off with `troupe abort NAME`. The time cannot be changed.
+    details: windows.md#starting-at-a-set-time
+  OutsideWindow:
+    meaning: >-
+      A MaintenanceWindow holds it, so no run starts. Runs that have already started may finish. The message names the
+      window and says until when.
+    action: >-
+      Wait, or call it off with `troupe abort NAME`. `kubectl get tmw` lists the windows. In an emergency, someone who
+      may override them can start a new Job or Launch with `overrideWindows`.
+    details: windows.md
   Suspended:
     meaning: >-
       Its `spec.suspend` is true, so no new run starts. Runs that have already started may finish.
@@ -291,6 +305,13 @@ A Job that has ended:
     action: >-
       Check the hosts whose result is `interrupted`. `troupe get --profile JOB` lists the slowest tasks. Finish the
       hosts with `troupe rerun --failed NAME`, or raise `timeoutSeconds` in a new Job.
+  StartTimeMissed:
+    meaning: >-
+      It had not started `startingDeadlineSeconds` after its `startAt`. For example, no operator was running, a
+      maintenance window held it, or no slot was free. It has touched no host.
+    action: >-
+      Create a new Job or Launch with another `startAt`, or run it now with `troupe rerun NAME`.
+    details: windows.md#starting-at-a-set-time
   SourceError:
     meaning: >-
       The source could not be fetched, or it lacks a playbook or a folder that the Job names.
@@ -437,10 +458,11 @@ Launches and their steps:
       Create the Template that the message names, or correct the name.
   PolicyMissing:
     meaning: >-
-      The admission policy that checks who may launch and approve is missing, or was missing at the time.
+      The admission policy that checks who may launch, approve or override windows is missing, or was missing at the
+      time.
     action: >-
-      Run `troupe doctor`, which says how a cluster admin installs the policy. This Launch then fails, because nobody
-      has checked it. Start another with `troupe rerun launch/NAME`.
+      The message says how a cluster admin installs the policy. What was created without it fails, because nobody has
+      checked it. Start another with `troupe rerun NAME`.
     details: chart.md#admission-policies
   InvalidParameters:
     meaning: >-
@@ -556,12 +578,30 @@ Projects and Inventories:
       Compare the pattern that the message names with the Inventory's groups, and correct or remove the entry.
     details: inventories.md#credentials-for-each-group
 
-CronJobs:
+CronJobs and MaintenanceWindows:
   Scheduled:
     meaning: >-
       The CronJob waits for its next scheduled time.
     action: >-
       To run it now, use `troupe trigger CRONJOB`.
+  Open:
+    meaning: >-
+      The MaintenanceWindow is open. An `Allow` window now lets its Jobs start, and a `Deny` window holds them.
+    action: >-
+      There is nothing to do. `kubectl get tmw` shows when it closes.
+    details: windows.md
+  Closed:
+    meaning: >-
+      The MaintenanceWindow is closed. An `Allow` window now holds its Jobs, unless another one is open for them.
+    action: >-
+      There is nothing to do. `kubectl get tmw` shows when it opens.
+    details: windows.md
+  ScheduleEnded:
+    meaning: >-
+      The `rrule` has no further time, or a window's `end` has passed. The CronJob starts nothing more, and the
+      MaintenanceWindow never opens again. An `Allow` window still holds the Jobs that it selects.
+    action: >-
+      Delete the resource, or give it later times.
   TickMissed:
     meaning: >-
       A scheduled time was skipped, because the run could not start within `startingDeadlineSeconds`. For example, the
@@ -571,13 +611,16 @@ CronJobs:
     details: scheduling.md#schedules
   InvalidSchedule:
     meaning: >-
-      The `schedule` is not a valid cron expression, so the CronJob starts nothing.
+      The `schedule`, the `rrule`, or a window's `start` or `end` is not valid. The CronJob starts nothing, and the
+      MaintenanceWindow holds everything that it selects.
     action: >-
-      Write five fields for the minute, hour, day, month and weekday, such as `30 2 * * *`.
+      Correct what the message names. A `schedule` has five fields for the minute, hour, day, month and weekday, such as
+      `30 2 * * *`.
     details: scheduling.md#schedules
   InvalidTimeZone:
     meaning: >-
-      The `timeZone` is not known, so the CronJob starts nothing.
+      The `timeZone` is not known. The CronJob starts nothing, and the MaintenanceWindow holds everything that it
+      selects.
     action: >-
       Use a name from the tz database, such as `Europe/Berlin`.
   JobRefused:

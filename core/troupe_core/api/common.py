@@ -22,7 +22,10 @@ INT32 = 2**31 - 1
 
 def round_to_second(moment: datetime) -> datetime:
     """Rounds down as Kubernetes does, so that a new status compares equal to the stored one."""
-    return moment.astimezone(UTC).replace(microsecond=0)
+    try:
+        return moment.astimezone(UTC).replace(microsecond=0)
+    except OverflowError as error:  # Pydantic reports only a ValueError as a mistake in the input.
+        raise ValueError(error) from None
 
 
 Moment = Annotated[datetime, AfterValidator(round_to_second)]

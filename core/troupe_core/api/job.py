@@ -4,6 +4,7 @@ from typing import Any
 
 from troupe_core import CREATED_BY, GROUP
 from troupe_core.api.common import Model, Moment, Status, freeze
+from troupe_core.api.holds import Hold, read_inherited_labels
 from troupe_core.api.job_spec import MUTABLE_FIELDS, JobSpec
 from troupe_core.api.resource import Body, Column, Owner, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
@@ -114,6 +115,8 @@ class JobStatus(Status):
     """What the Job waits for or why it ended, as one word."""
     message: str | None = None
     """What the Job waits for or why it ended, as a sentence."""
+    hold: Hold | None = None
+    """With the reason `OutsideWindow` or `WaitingForStartTime`, what holds the Job and until when."""
     runner: str | None = None
     """The Runner that the Job was routed to."""
     replica: str | None = None
@@ -190,7 +193,12 @@ class Job(Resource[JobSpec, JobStatus]):
 
     @property
     def intent(self) -> object:
-        return self.uid, self.metadata.generation, self.is_copy
+        return self.uid, self.metadata.generation, self.is_copy, self.metadata.labels
+
+    @property
+    def label_sources(self) -> list[dict[str, str]]:
+        """The labels by which maintenance windows select a Job that is not a step: the inherited ones, and its own."""
+        return [*read_inherited_labels(self.metadata.annotations), self.metadata.labels]
 
     @property
     def cron_job(self) -> str | None:

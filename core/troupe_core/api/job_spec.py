@@ -7,6 +7,7 @@ from pydantic import AwareDatetime, Field
 from troupe_core import MAX_HOSTS, MAX_NAME_CHARS
 from troupe_core.api import common
 from troupe_core.api.common import INT32, Argument, Model, NamespaceName, ObjectName, Ref, ShortName, Uid
+from troupe_core.api.holds import StartTime
 from troupe_core.api.slices import Slices
 from troupe_core.api.sources import (
     Environment,
@@ -95,6 +96,7 @@ class JobSpec(Model):
         ("!has(self.listPlaybooks) || has(self.listHosts) && self.listHosts", "listPlaybooks needs listHosts"),
         ("!has(self.resumes) || has(self.hosts)", "resumes needs hosts"),
         ("!has(self.listHosts) || !has(self.slices) && !has(self.resumes)", "listHosts takes no slices or resumes"),
+        ("!has(self.startingDeadlineSeconds) || has(self.startAt)", "startingDeadlineSeconds needs startAt"),
     )
 
     runner_ref: RunnerRef | None = None
@@ -182,6 +184,12 @@ class JobSpec(Model):
     """An earlier Job whose changes on unfinished hosts still notify handlers in this one. `troupe rerun` sets it."""
     inherits_from: EarlierJob | None = None
     """Use the outputs that an earlier Job got from its `dependsOn`. `troupe rerun` sets it if a dependency is gone."""
+    start_at: StartTime | None = None
+    """Start no earlier than this time. It must not be in the past."""
+    starting_deadline_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
+    """Fail if the Job has not started this long after `startAt`. Omitted: start however late."""
+    override_windows: bool | None = None
+    """Ignore maintenance windows. This needs the verb `override` on `maintenancewindows`."""
     suspend: bool = False
     """Start no further run. May change."""
     continue_rollout: AwareDatetime | None = None
@@ -190,6 +198,11 @@ class JobSpec(Model):
     """End the Job and its processes. May change, to true only."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=INT32)] | None = None
     """Delete the Job this long after it ends. Omitted: kept. May change."""
+
+    @property
+    def ignores_windows(self) -> bool:
+        """Whether no maintenance window holds the Job, because it overrides them or is not meant to change a host."""
+        return bool(self.override_windows or self.check or self.list_hosts)
 
     @property
     def inventories(self) -> list[ResolvedInventory]:
@@ -243,9 +256,20 @@ class JobSpec(Model):
         return any(not source.local for source in self.sources)
 
 
-def drop_resolved_inventories(job_schema: dict[str, Any]) -> None:
-    """Removes `inventory.resolved` from the Job spec that another kind embeds, which keeps that kind's CRD small."""
+def refine_embedded_job(job_schema: dict[str, Any]) -> None:
+    """Adapts the schema of the Job spec from which a CronJob or a Template makes any number of Jobs."""
+    # The operator creates those Jobs, so nobody's right to override windows would be checked for them.
+    for_one_job = (
+        ("!has(self.overrideWindows)", "overrideWindows can be set only on a Job or a Launch"),
+        ("!has(self.startAt)", "startAt can be set only on a Job or a Launch"),
+    )
+    for keyword, checks in common.validations(*for_one_job).items():
+        job_schema[keyword] = [*job_schema[keyword], *checks]
+    # Leaving out `inventory.resolved` keeps the CRD small.
     inventory = job_schema["properties"]["inventory"]
     del inventory["properties"]["resolved"]
     for rule in inventory["x-kubernetes-validations"]:
         rule["rule"] = rule["rule"].removesuffix(" || has(self.resolved)")
+
+
+drop_resolved_inventories = refine_embedded_job

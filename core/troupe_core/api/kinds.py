@@ -6,6 +6,7 @@ from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.log_request import LogRequest
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.project import Project
 from troupe_core.api.resource import AnyResource
@@ -20,6 +21,7 @@ KINDS: tuple[type[AnyResource], ...] = (
     Launch,
     Project,
     Inventory,
+    MaintenanceWindow,
     History,
     Notifier,
     LogRequest,

@@ -74,6 +74,8 @@ class Reason(StrEnum):
     FORBIDDEN = "Forbidden", Phase.PENDING
     WAITING_FOR_JOB = "WaitingForJob", Phase.PENDING
     WAITING_FOR_LAUNCH = "WaitingForLaunch", Phase.PENDING
+    WAITING_FOR_START_TIME = "WaitingForStartTime", Phase.PENDING
+    OUTSIDE_WINDOW = "OutsideWindow", Phase.PENDING, Phase.RUNNING
     SUSPENDED = "Suspended", Phase.PENDING
     RESTORED = "Restored", Phase.PENDING
     LEDGER_FULL = "LedgerFull", Phase.PENDING
@@ -108,6 +110,8 @@ class Reason(StrEnum):
     INVENTORY_ERROR = "InventoryError", Phase.FAILED
     VAULT_ERROR = "VaultError", Phase.FAILED
     TIMED_OUT = "TimedOut", Phase.FAILED
+    START_TIME_MISSED = "StartTimeMissed", Phase.FAILED
+    POLICY_MISSING = "PolicyMissing", Phase.FAILED
     SOURCE_ERROR = "SourceError", Phase.FAILED
     SOURCE_TOO_LARGE = "SourceTooLarge", Phase.FAILED
     REQUIREMENTS_ERROR = "RequirementsError", Phase.FAILED
@@ -139,8 +143,11 @@ class Reason(StrEnum):
     DUPLICATE = "Duplicate"
     TOKEN_MISSING = "TokenMissing"
 
-    # CronJobs have these reasons. A Launch's step can have `JobRefused` too.
+    # CronJobs and MaintenanceWindows have these reasons. A Launch's step can have `JobRefused` too.
     SCHEDULED = "Scheduled"
+    OPEN = "Open"
+    CLOSED = "Closed"
+    SCHEDULE_ENDED = "ScheduleEnded"
     TICK_MISSED = "TickMissed"
     INVALID_SCHEDULE = "InvalidSchedule"
     INVALID_TIME_ZONE = "InvalidTimeZone"
@@ -150,7 +157,6 @@ class Reason(StrEnum):
     TEMPLATE_MISSING = "TemplateMissing"
     INVALID_TEMPLATE = "InvalidTemplate"
     CHOICES_UNKNOWN = "ChoicesUnknown"
-    POLICY_MISSING = "PolicyMissing"
     INVALID_PARAMETERS = "InvalidParameters"
     NOT_RESUMABLE = "NotResumable"
     WAITING_FOR_STEP = "WaitingForStep"

@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import stat
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from troupe_engine.checkpoints import records
 from troupe_engine.checkpoints.change_log import only_flags
+from troupe_engine.checkpoints.files import restore_file
 from troupe_engine.checkpoints.pickling import RunValues, read_record
 from troupe_engine.checkpoints.state_changes import STATS_METHODS, StateChange
 from troupe_engine.protocol import CheckpointFile
@@ -117,15 +117,7 @@ class SavedState:
 
     def restore_files(self, workspace: str) -> None:
         for name, (mode, content) in (item for one in self.files for item in one["files"].items()):
-            os.makedirs(os.path.dirname(path := os.path.join(workspace, name)), exist_ok=True)
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-            if stat.S_ISLNK(mode):
-                os.symlink(content, path)
-            else:
-                with open(path, "wb") as file:
-                    file.write(content)
-                os.chmod(path, stat.S_IMODE(mode))
+            restore_file(workspace, name, mode, content)
 
 
 def _overlapping(results: list[records.RunOnceCheckpoint], batch: set[str]) -> list[records.RunOnceCheckpoint]:

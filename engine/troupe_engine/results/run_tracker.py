@@ -198,7 +198,9 @@ class RunTracker:
         return self.play is self.outline.plays[-1] and not self._remaining_in_play
 
     def save_new_files(self) -> None:
-        if files := self._files.collect():
+        # A large artifact prevents a retry only if a later play or batch could read it.
+        is_last_batch = self.play is self.outline.plays[-1] and self._play_has_one_batch
+        if files := self._files.collect(are_artifacts_optional=is_last_batch):
             self._save_files(files)
 
     def _save_files(self, files: FilesCheckpoint) -> None:

@@ -8,14 +8,15 @@ from tests.support.generated import PlaybookGenerator
 from tests.support.marked import add_web, play
 from tests.support.outlines import load_outline, task
 from troupe_engine.partial_runs.errors import NotSliceableError
+from troupe_engine.partial_runs.slice_sizes import divide_hosts
 from troupe_engine.partial_runs.slicing import plan_slices
 
 RUN_ONCE_FILES = dict.fromkeys(("once.yml", "roles/seeding/tasks/main.yml"), json.dumps([task("seed", run_once=True)]))
 
 
-def plan(outline, size=2, parallel=1, selects=lambda host, play: True):
+def plan(outline, size=2, parallel=1, selects=lambda host, play: True, **more):
     """Asks at the start of each play, as the first run does, and returns the slices."""
-    plans = (plan_slices(one, outline, selects, {"size": size, "parallel": parallel}) for one in outline.plays)
+    plans = (plan_slices(one, outline, selects, {"size": size, "parallel": parallel, **more}) for one in outline.plays)
     return next((found.slices for found in plans if found), [])
 
 
@@ -93,3 +94,32 @@ def test_a_fair_share_of_generated_playbooks_is_divided_into_several_slices(tmp_
         except NotSliceableError:
             continue
     assert len(divided) >= 15, divided
+
+
+@pytest.mark.parametrize(
+    ("total", "first", "sizes"),
+    [
+        (500, [1, "5%"], [1, 25, 200, 200, 74]),
+        (100, ["29%"], [29, 71]),
+        (10, ["0.01%", "19%"], [1, 1, 8]),
+        (500, ["50%"], [200, 50, 200, 50]),
+        (3, [2, 2, 2], [2, 1]),
+        (0, [1], []),
+    ],
+)
+def test_canary_waves_are_rounded_down_to_at_least_one_host_and_split_by_size(total, first, sizes):
+    assert [part.end - part.start for part in divide_hosts(total, {"size": 200, "first": first})] == sizes
+
+
+def test_each_wave_waits_for_the_one_before(tmp_path):
+    slices = plan(load_outline(tmp_path, play("all", task("x"))), size=1, parallel=4, first=[2])
+    scopes = [(one["scope"]["canary_wave"], one["scope"]["waits"]) for one in slices]
+    assert hosts_of(slices) == [*"abcd"] and scopes == [(1, False), (1, False), (0, True), (0, False)]
+
+
+def test_canary_waves_split_a_run_once_task_unless_serial_matches_them(tmp_path):
+    once = task("migrate", run_once=True)
+    with pytest.raises(NotSliceableError, match=r'set serial: \[1, "25%", 100\]$'):
+        plan(load_outline(tmp_path, play("all", once)), size=100, first=[1, "25%"])
+    outline = load_outline(tmp_path, play("all", once, serial=[1, "25%", 100]))
+    assert hosts_of(plan(outline, size=100, first=[1, "25%"])) == ["a", "b", "cd"]

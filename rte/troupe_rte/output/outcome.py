@@ -44,7 +44,9 @@ def from_exit_code(assignment: Assignment, code: int, report: Report, rows: list
     )
     if failed_rows or unreachable:
         reason = Reason.TASK_FAILED if failed_rows else Reason.HOST_UNREACHABLE
-        return failed(reason, _describe_failures(failed_rows, unreachable))
+        outcome = failed(reason, _describe_failures(failed_rows, unreachable))
+        outcome.playbook_stopped = report.get("playbook_stopped", False)
+        return outcome
     if incomplete:
         return failed(Reason.INCOMPLETE, f"host {_name_some(incomplete)} is incomplete: {incomplete[0].message}")
     if (code and not problem) or "matched" not in report:

@@ -139,7 +139,8 @@ def test_any_stdout_callback_prints_as_it_does_under_plain_ansible(run, callback
     site = playbook(shell("echo fine"), {"name": "check", "fail": {"msg": "the disk is full"}}, hosts="web1")["inline"]
     settings = f"[defaults]\nstdout_callback = {callback}\ninventory = hosts\nnocolor = true"
     job = run({"site.yml": site, "hosts": HOSTS, "callback_plugins/late.py": LATE, "ansible.cfg": settings})
-    expected = plain(run.folder, "site.yml")[1]
+    # With cryptography 51, importing Ansible prints this warning. The warm server has imported it before the run.
+    expected = plain(run.folder, "site.yml", env={"PYTHONWARNINGS": "ignore:DSA is deprecated"})[1]
     origins = [[line for line in text.splitlines() if not line.startswith("Origin: ")] for text in (job.log, expected)]
     assert origins[0] == origins[1] and job.message == "task 'check' failed on web1: the disk is full"
     assert [(event["host"], event["task"]) for event in job.events if event["failed"]] == [("web1", "check")]

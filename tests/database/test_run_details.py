@@ -95,7 +95,7 @@ def test_nothing_waits_on_a_prompt(harness):
     asks = playbook(say("got {{ answer }}"), vars_prompt=[{"name": "answer"}])
     job = harness.run({"playbook": asks})
     assert job.phase == "Failed" and "vars_prompt asks for 'answer'" in job.message and "None" not in job.log
-    prompts = [{"name": "answer"}, {"name": "other", "default": "usual"}]
+    prompts = [{"name": "answer"}, {"name": "other", "default": "usual", "private": False}]
     pauses = playbook({"pause": {}}, say("got {{ answer }} and {{ other }}"), vars_prompt=prompts)
     job = harness.run({"playbook": pauses, "vars": {"answer": "given"}})
     assert job.phase == "Succeeded" and "got given and usual" in job.log

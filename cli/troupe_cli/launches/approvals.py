@@ -1,18 +1,21 @@
 """Implements `troupe approve` and `troupe reject`: shows a Launch's step and its preview, and adds the decision."""
 
 import sys
+import textwrap
 
 from troupe_cli import render
 from troupe_cli.errors import CommandError
 from troupe_cli.launches import display, steps
 from troupe_cli.prompts import confirm
 from troupe_cli.terminal import LogPrinter, print_line, print_stderr
-from troupe_core.api.launch import Decision, Launch, StepStatus
+from troupe_core.api.launch import Decision, Launch
+from troupe_core.api.launch_steps import ApprovalStatus, StepStatus
 from troupe_core.api.states import Reason
-from troupe_core.client import logs
-from troupe_core.client.launches import add_decision, why_not_decide
+from troupe_core.client import logs, step_tree
+from troupe_core.client.launches import HELD_REASONS, add_decision, why_not_decide
 from troupe_core.client.session import Session
-from troupe_core.values.phrases import some_of
+from troupe_core.values.local_time import format_local_time
+from troupe_core.values.phrases import counted, some_of
 
 # The command waits this long for the operator to update the Launch's status.
 TIMEOUT_SECONDS = 30
@@ -20,7 +23,9 @@ HOSTS_SHOWN = 200
 
 
 def _find_steps(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
-    return [step for step in launch.steps if name in (None, step.name) and step.reason in reasons]
+    """The name of a nested workflow stands for the steps in it, and that of a rollout also for its continuation."""
+    found = (step for step in launch.steps if step.reason in reasons and not step.workflow)
+    return [step for step in found if step_tree.is_part_of(launch, step, name)]
 
 
 async def _wait_for_approval_request(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:
@@ -48,8 +53,31 @@ async def _wait_for_approval_request(session: Session, launch: Launch, name: str
     return launch, waiting[0]
 
 
+def _print_targets(launch: Launch, asking: StepStatus) -> None:
+    """Prints the hosts of each covered step. A preview names its own, and a paused rollout has its waves."""
+    lines = []
+    for step in step_tree.covered_steps(launch, asking):
+        if step.inputs and step.inputs.host_count is not None and not (step.preview or step.start_time):
+            named, count = step.inputs.hosts or [], step.inputs.host_count
+            others = f" and {count - len(named):,} more" if count > len(named) else ""
+            listed = f": {', '.join(named)}{others}" if named else ""
+            lines.append(f"'{step.name}' targets {counted(count, 'host')}{listed}.")
+    if lines:
+        print_line("\n" + "\n".join(lines))
+
+
+def _print_outputs(request: ApprovalStatus) -> None:
+    display.print_values("Outputs of earlier steps", request.outputs or {})
+    if withheld := request.withheld_outputs:
+        print_line(f"\nThese outputs hold a secret or are too large to show: {', '.join(withheld)}")
+
+
 async def _print_for_approver(session: Session, launch: Launch, step: StepStatus) -> None:
+    """Prints what the approval would let run. The instructions come last, so that a long preview cannot hide them."""
     display.describe(launch)
+    if step.approval:
+        _print_outputs(step.approval)
+    _print_targets(launch, step)
     for preview in logs.step_logs(launch, step):
         print_line(f"\nThe preview of '{step.name}':")
         printer = LogPrinter(sys.stdout, sliced=preview.sliced)
@@ -57,7 +85,18 @@ async def _print_for_approver(session: Session, launch: Launch, step: StepStatus
             printer.print(events)
         hosts = [row["host"] for row in await logs.hosts(session, preview)]
         print_line(f"It will run{f' at {step.revision}' if step.revision else ''} on {some_of(hosts, HOSTS_SHOWN)}.")
+    if step.approval and step.approval.instructions:
+        print_line(f"\nInstructions:\n{textwrap.indent(step.approval.instructions.rstrip(), '  ')}")
     print_line()
+
+
+def _what_follows(launch: Launch, step: StepStatus) -> str:
+    """Returns a clause on what the Launch still waits for after a decision, if that is known."""
+    if step.awaits_approval:
+        return f"; {step.message}"
+    if launch.spec.start_at and launch.status.reason == Reason.WAITING_FOR_START_TIME:
+        return f"; it starts at {format_local_time(launch.spec.start_at)}"
+    return f"; {launch.status.message}" if launch.status.reason in HELD_REASONS else ""
 
 
 async def decide(
@@ -83,8 +122,7 @@ async def decide(
     approvers = (step.approval and step.approval.approved_by) or []
     has_counted = decision.by in approvers if approve else step.reason == Reason.REJECTED
     if has_counted:
-        remainder = f"; {step.message}" if step.awaits_approval else ""
-        print_line(f"{name}: '{step.name}' {'approved' if approve else 'rejected'}{remainder}")
+        print_line(f"{name}: '{step.name}' {'approved' if approve else 'rejected'}{_what_follows(launch, step)}")
     elif step.awaits_approval:
         print_stderr(f"{name}: your decision is stored, but the operator may not be running; try troupe doctor")
     else:

@@ -1,26 +1,22 @@
 """Prints Templates and Launches, as tables and in detail, for `troupe templates`, `troupe get` and `troupe approve`."""
 
-import itertools
 import json
-from collections.abc import Iterator
 
 from troupe_cli import render
+from troupe_cli.launches.step_table import format_dependencies, print_steps
 from troupe_cli.launches.values import describe_allowed
 from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
-from troupe_core.api.launch import Launch, StepStatus
+from troupe_core.api.launch import Launch, LaunchSpec
 from troupe_core.api.states import Reason
-from troupe_core.api.template import After, Template
+from troupe_core.api.template import Template
 from troupe_core.client.template_folders import folder_of
-from troupe_core.values.phrases import counted
+from troupe_core.values.durations import format_duration
+from troupe_core.values.local_time import format_local_time
 
 
 def _to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
-
-
-def _format_dependencies(after: list[After] | None) -> str:
-    return ", ".join(edge.step + ("" if edge.when == "Succeeded" else f" ({edge.when})") for edge in after or [])
 
 
 def list_templates(templates: list[Template]) -> None:
@@ -45,6 +41,7 @@ def describe_template(template: Template) -> None:
             "Description": template.spec.description,
             "State": ": ".join(template.state),
             "Approvals": approval and f"{approval.count}{', after a preview' if approval.preview else ''}",
+            "At once": template.max_concurrent,
         }
     )
     if template.parameters:
@@ -64,7 +61,7 @@ def describe_template(template: Template) -> None:
         runs = (one.template_ref.name if one.template_ref else "approval" for one in steps)
         render.print_table(
             ("STEP", "RUNS", "AFTER"),
-            ((one.name, what, _format_dependencies(one.after)) for one, what in zip(steps, runs, strict=True)),
+            ((one.name, what, format_dependencies(one)) for one, what in zip(steps, runs, strict=True)),
         )
 
 
@@ -75,7 +72,7 @@ def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
             render.format_elapsed(one.status.start_time, one.status.completion_time),
             *(
                 render.format_elapsed(one.metadata.creation_timestamp),
-                render.fit_to_terminal(one.status.message, beside=75),
+                render.fit_to_terminal(_list_message(one), beside=75),
             ),
         )[not everywhere :]
         for one in launches
@@ -83,45 +80,25 @@ def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
     render.print_table(("NAMESPACE", "NAME", "PHASE", "BY", "DURATION", "AGE", "MESSAGE")[not everywhere :], rows)
 
 
-def _draw_step_names(steps: list[StepStatus]) -> Iterator[str]:
-    """Yields the steps' names, with a bracket that joins the steps which can run in parallel."""
-    depths: dict[str, int] = {}
-    for step in steps:
-        depths[step.name] = 1 + max((depths[edge.step] for edge in step.after or []), default=0)
-    for _, level in itertools.groupby(depths, depths.get):
-        first, *others = level
-        yield f"{'┬' if others else '─'} {first}"
-        yield from (f"{'└' if name == others[-1] else '├'} {name}" for name in others)
-
-
-def _describe_playbook(step: StepStatus) -> str:
-    if not (step.repository and step.revision):
-        return f"{step.playbook} from {step.repository}" if step.repository else f"{step.playbook}"
-    if step.repository_url:
-        return f"{step.playbook} from {step.repository_url} at {step.revision}"
-    return f"{step.playbook} from {step.repository}, commit {step.revision}"  # Earlier releases wrote no URL field.
-
-
-def _list_remarks(step: StepStatus) -> Iterator[str]:
-    """Yields what an approver must know about a step besides its playbook."""
-    if step.description:
-        yield " ".join(step.description.split())
-    for one in step.inventories or []:
-        origin = (one.repository and f" from {one.repository}", one.revision and f", commit {one.revision}")
-        yield f"It reads the Inventory {one.name}{''.join(filter(None, origin))}."
-    if step.rerun_hosts:
-        yield f"It runs again only on the {counted(step.rerun_hosts, 'host')} that it did not finish."
-    if step.inputs and step.inputs.partial and not (step.start_time or step.has_ended):
-        unknown = "commit, requirements" if step.repository and not step.revision else "requirements"
-        yield f"Its {unknown} and hosts are not known yet. They are read when it starts."
-
-
-def _print_values(title: str, values: dict[str, object]) -> None:
+def print_values(title: str, values: dict[str, object]) -> None:
     if values:
         print_line(f"\n{title}:")
     # Values are printed as JSON and outside a table, so that an approver sees every space and invisible character.
     for name, value in values.items():
         print_line(f"  {name} = {_to_json(value) if _to_json(value).isprintable() else json.dumps(value)}")
+
+
+def _describe_start(spec: LaunchSpec) -> str | None:
+    seconds = spec.starting_deadline_seconds
+    deadline = f", or at most {format_duration(seconds)} later" if seconds else ""
+    return format_local_time(spec.start_at) + deadline if spec.start_at else None
+
+
+def _list_message(launch: Launch) -> str | None:
+    """The operator's message has the start time in UTC, and the user chose it in their own time zone."""
+    if launch.spec.start_at and launch.status.reason == Reason.WAITING_FOR_START_TIME:
+        return f"starts at {format_local_time(launch.spec.start_at)}"
+    return launch.status.message
 
 
 def describe(launch: Launch) -> None:
@@ -134,7 +111,9 @@ def describe(launch: Launch) -> None:
             "Description": status.description,
             "Launched by": spec.by,
             "Aborted by": render.user_fields(launch)["Aborted by"],
-            "Resumes": spec.resumes and spec.resumes.name,
+            "Resumes": spec.resumes and spec.resumes.name + ", at the newest commits" * bool(spec.resumes.latest),
+            "Start time": _describe_start(spec),
+            "Windows": spec.override_windows and colourize("overridden, so none holds this Launch", "yellow"),
             "Phase": render.format_phase(status.phase),
             "Message": status.message or render.NO_STATUS_YET,
             "Started": render.format_time(status.start_time),
@@ -142,12 +121,13 @@ def describe(launch: Launch) -> None:
             "Outputs": status.outputs and _to_json(status.outputs),
         }
     )
-    _print_values("Parameters", values)
-    if status.defaulted and any(step.after and step.template and not step.start_time for step in launch.steps):
+    print_values("Parameters", values)
+    later_steps = (step for step in launch.steps if step.template and (step.after or step.parent))
+    if status.defaulted and any(not step.start_time for step in later_steps):
         print_line(f"  An earlier step's output may replace these defaults: {', '.join(status.defaulted)}")
     for step in launch.steps:
-        _print_values(f"For the step '{step.name}' alone", step.parameters or {})
-    _print_steps(launch)
+        print_values(f"For the step '{step.name}' alone", step.parameters or {})
+    print_steps(launch)
     if spec.decisions:
         print_line()
         verdicts = {True: colourize("approved", "green"), False: colourize("rejected", "red")}
@@ -155,26 +135,3 @@ def describe(launch: Launch) -> None:
             ("STEP", "DECISION", "BY", "COMMENT"),
             ((one.step, verdicts[one.approve], one.by, one.comment) for one in spec.decisions),
         )
-
-
-def _print_steps(launch: Launch) -> None:
-    if launch.steps:
-        print_line()
-        rows = (
-            (
-                *(name, _format_dependencies(step.after), render.format_phase(step.phase)),
-                step.hosts and f"{step.hosts.ok}/{step.hosts.total}",
-                render.format_elapsed(step.start_time, step.completion_time),
-                render.fit_to_terminal(f"from {step.resumed_from}" if step.resumed_from else step.message, beside=70),
-            )
-            for name, step in zip(_draw_step_names(launch.steps), launch.steps, strict=True)
-        )
-        render.print_table(("STEP", "AFTER", "PHASE", "HOSTS", "DURATION", "MESSAGE"), rows)
-    if running := [step for step in launch.steps if step.template]:
-        print_line()
-        render.print_table(
-            ("STEP", "TEMPLATE", "JOB", "PLAYBOOK"),
-            ((one.name, one.template, one.job, _describe_playbook(one)) for one in running),
-        )
-    if remarks := [f"{step.name}: {remark}" for step in running for remark in _list_remarks(step)]:
-        print_line("\n" + "\n".join(remarks))

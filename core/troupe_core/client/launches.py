@@ -8,15 +8,19 @@ import secrets
 from typing import Any
 
 from troupe_core import API_VERSION, GROUP
-from troupe_core.api.launch import Decision, Launch, StepStatus
+from troupe_core.api.launch import Decision, Launch
+from troupe_core.api.launch_steps import StepStatus
 from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Phase
+from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.client.session import Session
 from troupe_core.launching.definitions import inventory_names
 from troupe_core.launching.parameters import Values, enforced_choices, keep_allowed
 from troupe_core.runtime.errors import DeclinedError
+
+# With one of these reasons, a Launch or a step waits for its start time, for a maintenance window or for its turn.
+HELD_REASONS = (Reason.WAITING_FOR_START_TIME, Reason.OUTSIDE_WINDOW, Reason.WAITING_FOR_LOCK)
 
 
 async def find_templates_named_in_roles(session: Session) -> list[Template]:

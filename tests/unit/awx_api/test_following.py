@@ -185,3 +185,47 @@ def test_an_approval_takes_another_account_with_the_right(cluster, api, template
     cluster.advance(job, "Failed", waiting("gate", phase="Failed", reason="ApprovalTimedOut"))
     assert api.get(approval["url"]).items() >= {"status": "failed", "timed_out": True}.items()
     assert api.call("POST", url, token=approver).status == 400
+
+
+def test_a_nested_workflow_appears_through_its_steps_whose_approvers_need_its_template(cluster, api):
+    workflow, inside = api.launch("release"), {"parent": "stage", "within": ["inner"]}
+    gate = waiting("stage.sign-off", **inside)
+    gate["approval"]["instructions"] = "Check the backup."
+    cluster.advance(workflow, "Running", {"name": "stage", "workflow": "inner"}, ran("stage.build", **inside), gate)
+    cluster.outputs["stage.build"] = [event("built\n")]
+    nodes = workflow["related"]["workflow_nodes"]
+    build, gate = api.get(nodes)["results"]
+    assert [(one["identifier"], one["id"] - workflow["id"]) for one in (build, gate)] == [
+        ("stage.build", 2),
+        ("stage.sign-off", 3),
+    ]
+    assert api.get(f"jobs/{build['id']}/stdout/") == "built\n"
+    assert [one["id"] for one in api.get(f"{nodes}?job__name=Sign off")["results"]] == [gate["id"]]
+    approval = api.get(gate["related"]["job"])
+    assert approval["description"] == "Check the backup."
+    tokens = (
+        cluster.token("outer", "release", verb="approve"),
+        cluster.token("both", "release", "inner", verb="approve"),
+    )
+    assert [api.call("POST", approval["related"]["approve"], token=token).status for token in tokens] == [403, 204]
+
+
+@pytest.mark.parametrize("reason", ["OutsideWindow", "WaitingForLock"])
+def test_a_held_workflow_is_pending_only_until_a_step_has_begun(cluster, api, reason):
+    workflow, held = api.launch("release"), {"name": "deploy", "template": "deploy", "reason": reason}
+    cluster.advance(workflow, "Pending", held, reason=reason, message="it waits")
+    assert api.get(workflow["url"]).items() >= {"status": "pending", "job_explanation": "it waits"}.items()
+    cluster.advance(workflow, "Running", ran("build"), held, reason=reason)
+    assert api.get(workflow["url"])["status"] == "running"
+
+
+def test_approving_a_job_again_does_not_continue_its_rollout(cluster, api):
+    job, approver = api.launch("deploy"), cluster.token("boss", "deploy", verb="approve")
+    approved = ran("deploy", "Running", approval=waiting("deploy")["approval"] | {"approvedBy": ["kim"]})
+    cluster.rights["system:serviceaccount:a:boss"].add(("a", "approve", "templates", "template-of-deploy"))
+    cluster.advance(job, "Running", approved, waiting("deploy.continue", pauseOf="deploy"))
+    assert api.call("POST", f"workflow_approvals/{job['id']}/approve/", token=approver).status == 400
+    (pause,) = api.get("workflow_approvals/?status=pending", token=approver)["results"]
+    assert pause["id"] == job["id"] + 1 < api.launch("deploy")["id"]
+    assert api.call("POST", pause["related"]["approve"], token=approver).status == 204
+    assert cluster.patches[0]["decisions"][0]["step"] == "deploy.continue"

@@ -8,7 +8,7 @@ import pytest
 from tests.support.awx_api import CONFIG_MAP
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.launch import Launch
-from troupe_core.api.template import MAX_STEPS
+from troupe_core.api.template import MAX_TOTAL_STEPS
 from troupe_core.kube.client import ApiError
 from troupe_core.security.encryption import Cipher
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
@@ -144,6 +144,49 @@ def test_a_workflow_refuses_a_limit_that_no_step_gets_and_a_check_mode_that_one_
     assert api.launch("release", job_type="check")["job_type"] == "check"
 
 
+def test_a_nested_workflow_passes_on_only_the_prompts_that_it_takes(cluster, api):
+    def workflow(name, runs, *taken):
+        parameters = [prompt(*one) | {"as": "var"} for one in taken]
+        cluster.template(name, *parameters, steps=[{"name": "run", "templateRef": {"name": runs}}])
+
+    cluster.template("deploy", prompt("limit"), prompt("check", "boolean"))
+    workflow("inner", "deploy", ("limit",))
+    workflow("release", "inner", ("limit",), ("check", "boolean"))
+    assert api.launch("release", limit="web1")["limit"] == "web1"
+    assert "does not prompt for job_type" in api.refusal("release", job_type="check")
+    workflow("inner", "release", ("limit",))
+    assert "does not prompt for limit" in api.refusal("release", limit="web1")
+
+
+def test_dependent_parameters_follow_the_rules_of_the_form(cluster, api):
+    cluster.template(
+        "deploy",
+        {"name": "region", "choices": ["eu", "us"], "default": "eu"},
+        {"name": "reason", "onlyIf": {"parameter": "region", "in": ["eu"]}},
+        prompt("inventory", choicesBy={"parameter": "region", "choices": {"eu": ["eu1"], "us": ["us1"]}}),
+        annotations={"id": 7},
+    )
+    assert api.get("job_templates/7/launch/")["variables_needed_to_start"] == ["reason"]
+    inventories = {one["name"]: one["id"] for one in api.get("inventories/")["results"]}
+    assert "'reason' is required" in api.refusal("deploy")
+    assert "only if 'region' is eu" in api.refusal("deploy", extra_vars={"region": "us", "reason": "why"})
+    assert "depend on 'region'" in api.refusal("deploy", extra_vars={"region": "us"}, inventory=inventories["eu1"])
+    job = api.launch("deploy", extra_vars={"region": "us"}, inventory=inventories["us1"])
+    assert cluster.launch_of(job)["spec"]["parameters"] == {"region": "us", "the_inventory": "us1"}
+
+
+def test_a_file_is_given_as_text_and_is_encrypted(cluster, api):
+    key = TemplateKey(Cipher("x" * 16), "a", "deploy")
+    cluster.template("deploy", {"name": "table", "type": "file", "max": 12}, status={"key": key.public()})
+    job = api.launch("deploy", extra_vars={"table": "Köln,1\r\n"})
+    spec = cluster.launch_of(job)["spec"]
+    scope = ParameterScope("a", f"awx.{job['id']}", spec["by"], "table")
+    assert key.decrypt(spec["parameters"]["table"], scope).content == "Köln,1\r\n".encode()
+    assert job["extra_vars"] == '{"table": "$encrypted$"}'
+    for value in ("x" * 13, 7, ["a"], {"a": 1}):
+        assert "'table'" in api.refusal("deploy", extra_vars={"table": value})
+
+
 def test_a_secret_is_encrypted_for_the_operator_and_never_shown(cluster, api):
     key = TemplateKey(Cipher("x" * 16), "a", "deploy")
     cluster.template("deploy", {"name": "password", "type": "secret"}, status={"key": key.public()})
@@ -199,7 +242,7 @@ def test_ids_are_never_given_twice_by_any_replica_even_if_the_counter_is_lost(cl
         cluster.objects[CONFIG_MAP]["metadata"] |= {"annotations": {}, "resourceVersion": "2"}
 
     jobs = [answer.json for answer in replicas[0].run(launch_at_once())]
-    used = [job["id"] + step for job in jobs for step in range(MAX_STEPS + 2 if job["type"] == "workflow_job" else 1)]
+    used = [job["id"] + step for job in jobs for step in range(MAX_TOTAL_STEPS + 1 if "workflow_job" in job else 2)]
     assert len({*used}) == len(used)
     lose_counter()
     assert (latest := start_replica().launch("deploy")["id"]) > max(used)

@@ -10,15 +10,18 @@ from pydantic import Field
 
 from troupe_core import ABORTED_BY
 from troupe_core.api.common import Model
-from troupe_core.api.launch import Decision, Launch, StepStatus
+from troupe_core.api.launch import Decision, Launch
+from troupe_core.api.launch_steps import StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
-from troupe_core.client import actions, launches
+from troupe_core.client import actions, launches, step_tree
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.context import RequestContext
 from troupe_web.rows import STATES, as_json, format_parameters, identity_fields, pick_fields, status_fields
 from troupe_web.screens.listing import ListQuery, Search, paginate
 from troupe_web.viewer import ForbiddenError, Viewer
+
+SPEC_FIELDS = ("by", "decisions", "resumes", "startAt", "startingDeadlineSeconds", "overrideWindows")
 
 
 class LaunchQuery(ListQuery):
@@ -46,6 +49,8 @@ async def list_launches(context: RequestContext) -> object:
 def _step_json(step: StepStatus) -> Body:
     """Returns a step's status for the browser, with `hasLog` in place of the details of how to read its output."""
     shown = step.model_dump(mode="json", exclude_none=True, exclude={"log": True, "preview": {"log"}})
+    if step.approval:
+        shown["approval"]["outputs"] = format_parameters(step.approval.outputs or {})
     if step.preview:
         shown["preview"]["hasLog"] = bool(step.preview.log)
     shown["state"] = STATES.get(step.reason, step.phase)
@@ -54,7 +59,7 @@ def _step_json(step: StepStatus) -> Body:
 
 def _launch_json(launch: Launch) -> Body:
     spec = launch.body["spec"]
-    shown = identity_fields(launch) | status_fields(launch) | pick_fields(spec, "by", "decisions", "resumes")
+    shown = identity_fields(launch) | status_fields(launch) | pick_fields(spec, *SPEC_FIELDS)
     return shown | {
         "template": spec["templateRef"]["name"],
         "parameters": format_parameters(launch.status.parameters or {}),
@@ -73,7 +78,8 @@ async def _approval_steps(viewer: Viewer, launch: Launch) -> list[Body]:
         why_not_reject = await launches.why_not_decide(viewer, launch, step, approve=False)
         may_patch = await viewer.may("patch", Launch.plural, launch.name)
         can = {"approve": may_patch and not why_not, "reject": may_patch and not why_not_reject}
-        found.append({"step": step.name, "can": can, "whyNot": why_not, "description": launch.status.description})
+        request = {"step": step.name, "covers": [one.name for one in step_tree.covered_steps(launch, step)]}
+        found.append(request | {"can": can, "whyNot": why_not, "description": launch.status.description})
     return found
 
 

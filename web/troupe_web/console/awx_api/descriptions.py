@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from troupe_core.api.launch import SKIPPED, StepStatus
+from troupe_core.api.launch_steps import SKIPPED, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Reason
 from troupe_core.launching.parameters import Values
@@ -99,7 +99,8 @@ def describe_approval(found: ApiLaunch, step_id: int) -> Approval | None:
     ended = step.start_time or step.completion_time
     fields = _state(found, _approval_status(step), step.approval.open_time, ended, step.message)
     links = _links("workflow_approvals", step_id, "approve", "deny")
-    return Approval(**links, **fields, name=step.name, timed_out=step.reason == Reason.APPROVAL_TIMED_OUT)
+    fields |= {"name": step.name, "description": step.approval.instructions or ""}
+    return Approval(**links, **fields, timed_out=step.reason == Reason.APPROVAL_TIMED_OUT)
 
 
 def describe_step(found: ApiLaunch, step_id: int) -> Job | Approval | None:

@@ -5,7 +5,8 @@ does not touch it. If the ConfigMap is lost, ids still rise: none is lower than 
 of a Launch that exists.
 
 A workflow job's id is a multiple of `BLOCK`, and the ids after it belong to its steps. So an id alone says which Launch
-to look for, and nothing else has to be stored. The admission policy reserves those names for the console.
+to look for, and nothing else has to be stored. The admission policy reserves those names for the console. The id after
+a plain job's is that of the approval which continues its rollout.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from troupe_core.kube.client import Kube, path
 from troupe_web.console.awx_api.errors import RefusalError
 
 NEXT_ID_ANNOTATION = f"{AWX_GROUP}/next-job-id"
-# This is more than a workflow's own id, its own approval, and the most steps that it can have.
+# This is a workflow's own id and one for each entry of its `status.steps`. Stored ids depend on this number.
 BLOCK = 128
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 LAUNCH_NAME = re.compile(r"awx\.([1-9][0-9]{0,9})")
@@ -46,7 +47,7 @@ def possible_launch_names(job_id: int) -> list[str]:
 
 def id_after(job_id: int) -> int:
     """Returns the first id that belongs neither to this Launch nor to its steps."""
-    return job_id + (BLOCK if is_workflow_id(job_id) else 1)
+    return job_id + (BLOCK if is_workflow_id(job_id) else 2)
 
 
 class JobIds:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from troupe_core.api.awx import AWX_GROUP
 from troupe_core.api.common import INT32
-from troupe_core.api.launch import Launch, StepStatus
+from troupe_core.api.launch import Launch
+from troupe_core.api.launch_steps import StepStatus
 from troupe_core.api.states import Phase
 from troupe_core.client import archive, logs
+from troupe_core.client.launches import HELD_REASONS
 from troupe_core.client.session import Session
 from troupe_web.console.awx_api import job_ids
 from troupe_web.console.awx_api.mirror_set import MirrorSet
@@ -57,10 +59,18 @@ class ApiLaunch:
         return self.launch.is_final and not self.is_stopping
 
     @property
+    def _is_held_at_start(self) -> bool:
+        """Whether the Launch waits for a window or for its turn, and nothing of it has begun."""
+        has_begun = any(step.approval or step.hosts or step.phase != "Pending" for step in self.steps.values())
+        return self.launch.status.reason in HELD_REASONS and not has_begun
+
+    @property
     def status(self) -> Status:
-        # In AWX, a workflow job is running while it waits for an approval.
-        if self.is_stopping or (self.is_workflow and self.launch.steps and not self.launch.is_final):
+        if self.is_stopping:
             return "running"
+        if self.is_workflow and self.launch.steps and not self.launch.is_final:
+            # In AWX, a workflow job is running while it waits for an approval.
+            return "pending" if self._is_held_at_start else "running"
         return STATUSES.get(self.launch.status.phase, "pending")
 
     @property
@@ -70,10 +80,14 @@ class ApiLaunch:
 
     @property
     def steps(self) -> dict[int, StepStatus]:
-        """The steps by their ids. A step's job, approval and node all have that id."""
+        """The steps by their ids. A step's job, approval and node all have that id.
+
+        A nested workflow appears only through its steps, since a workflow job of its own would need a block of ids.
+        """
         if self.is_workflow:
-            return dict(enumerate(self.launch.steps, self.id + 1))
-        return {self.id: self.launch.steps[0]} if self.launch.steps else {}
+            return {number: step for number, step in enumerate(self.launch.steps, self.id + 1) if not step.workflow}
+        own = (step for place, step in enumerate(self.launch.steps[:2]) if not place or step.pause_of)
+        return dict(enumerate(own, self.id))
 
     def log_of(self, step_id: int) -> logs.StepLog | None:
         """Returns where the output of the step's Job is. A preview is no part of a job's output."""

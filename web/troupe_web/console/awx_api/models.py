@@ -119,6 +119,7 @@ class WorkflowJob(Execution):
 
 class Approval(UnifiedJob):
     type: Literal["workflow_approval"] = "workflow_approval"
+    description: str
     timed_out: bool
 
 

@@ -1,6 +1,9 @@
 """The calls that find templates and launch them, and that look up the organizations and inventories they name."""
 
+import asyncio
+
 from troupe_core.api.template import Template
+from troupe_core.launching import parameters
 from troupe_web.console.awx_api.bodies import read_json
 from troupe_web.console.awx_api.call import Call
 from troupe_web.console.awx_api.catalog import Entry
@@ -56,10 +59,19 @@ async def get_template(call: Call) -> JobTemplate:
     return await _describe(call, await call.get_template())
 
 
+@parameters.pattern_budget()
+def _find_needed_variables(template: Template) -> list[str]:
+    """Returns the parameters that lack a value if the caller gives none. Their values may make others necessary."""
+    if not template.is_launchable:  # Its dependencies and patterns may be invalid, so they cannot be evaluated.
+        return [name for name, one in template.parameters.items() if one.is_required]
+    fields = parameters.resolve_fields(template.parameters, {}, template.found_choices)
+    return [field.parameter.name for field in fields if field.is_missing]
+
+
 async def get_requirements(call: Call) -> LaunchRequirements:
     """Says what a launch of the template may set, and what it must."""
     template = (await call.get_template()).resource
-    needed = [name for name, one in template.parameters.items() if one.is_required]
+    needed = await asyncio.to_thread(_find_needed_variables, template)
     flags = (await TemplatePrompts.load(call.backend.catalog, template)).flags()
     return LaunchRequirements(**flags, variables_needed_to_start=needed, can_start_without_user_input=not needed)
 

@@ -1,6 +1,7 @@
 """The calls that list a workflow job's steps, and that approve or deny a step."""
 
-from troupe_core.api.launch import Decision, StepStatus
+from troupe_core.api.launch import Decision
+from troupe_core.api.launch_steps import StepStatus
 from troupe_core.client import launches
 from troupe_core.values.phrases import generate_name_prefix
 from troupe_web.console.awx_api.call import Call
@@ -18,7 +19,8 @@ NODE_FIELDS: Fields = {"id": int, "identifier": str, "do_not_run": bool, "job__n
 def _filter_values(node: Node, step: StepStatus, asked_name: str) -> Values:
     job = node.summary_fields.get("job", {})
     # A client that was written for AWX asks for "Approve deploy", which as the name of a step is `approve-deploy`.
-    is_meant = job and generate_name_prefix(asked_name) in (f"{step.name}-", f"{step.template}-")
+    own_name = step.name.removeprefix(f"{step.parent}.")
+    is_meant = job and generate_name_prefix(asked_name) in (f"{own_name}-", f"{step.template}-")
     name = asked_name if asked_name and is_meant else job.get("name")
     return vars(node) | {"job__name": name, "job__status": job.get("status")}
 
@@ -44,10 +46,12 @@ async def list_approvals(call: Call) -> Page[Approval]:
 
 
 async def _find_approval(call: Call) -> tuple[ApiLaunch, Approval]:
-    found = await call.find_launch(call.id, is_current=True)
-    if not (found and (approval := describe_approval(found, call.id))):
-        raise call.no_such("approval")
-    return found, approval
+    # The approval that continues the rollout of a plain job has the id after that job's.
+    for job_id in (call.id, call.id - 1):
+        found = await call.find_launch(job_id, is_current=True)
+        if found and (approval := describe_approval(found, call.id)):
+            return found, approval
+    raise call.no_such("approval")
 
 
 async def get_approval(call: Call) -> Approval:

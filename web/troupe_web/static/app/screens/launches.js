@@ -4,6 +4,7 @@ import { elapsed } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
+import { ZonedTime } from "../zoned_time.js";
 
 const POLL_MS = 1500;
 const COLUMNS = {
@@ -13,6 +14,7 @@ const COLUMNS = {
     html`
       <div>${row.parameters}</div>
       <div class="muted">${row.message}</div>
+      ${row.startAt && !row.completionTime && html`<div>Start time: <${ZonedTime} time=${row.startAt} /></div>`}
     `,
   By: (row) => row.by,
   Took: (row) => elapsed(row.startTime, row.completionTime),

@@ -30,13 +30,6 @@ def get_step(launch: Launch, name: str) -> StepStatus:
     raise CommandError(f"the Launch '{launch.name}' has no step '{name}'; {known or render.NO_STATUS_YET}")
 
 
-def select_steps(launch: Launch, name: str | None) -> list[StepStatus]:
-    """Returns the named step and, if it is a nested workflow, the steps in it. Without a name, returns all steps."""
-    if name:
-        get_step(launch, name)
-    return [step for step in launch.steps if step_tree.is_part_of(launch, step, name)]
-
-
 async def read_if_kept(read: Reader, source: StepLog) -> None:
     """Reads one Job's output, or notes that it is gone. The output of the Launch's other Jobs is still useful."""
     try:

@@ -25,10 +25,10 @@ spec:
     additionalPrinterColumns:
     - name: Schedule
       type: string
-      jsonPath: .spec.schedule
+      jsonPath: .spec['schedule','rrule']
     - name: Timezone
       type: string
-      jsonPath: .spec.timeZone
+      jsonPath: .status.timeZone
     - name: Suspend
       type: boolean
       jsonPath: .spec.suspend
@@ -60,13 +60,18 @@ spec:
           spec:
             properties:
               schedule:
-                description: Five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`.
                 maxLength: 256
                 minLength: 1
                 type: string
+                description: Five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`.
+              rrule:
+                maxLength: 4096
+                minLength: 1
+                type: string
+                description: A recurrence rule (RFC 5545) in place of `schedule`, such as `FREQ=MONTHLY;BYDAY=2TU;BYHOUR=22`.
               timeZone:
                 default: UTC
-                description: A name from the time zone database, such as `Europe/Berlin`.
+                description: A name from the time zone database, such as `Europe/Berlin`. An `rrule` may name its own instead.
                 maxLength: 64
                 minLength: 1
                 type: string
@@ -856,12 +861,12 @@ spec:
                 - templateRef
                 type: object
                 description: A Template to launch instead of a Job. The other fields then apply to its Launches.
-            required:
-            - schedule
             type: object
             x-kubernetes-validations:
             - message: set exactly one of jobTemplate, launch
               rule: '[has(self.jobTemplate), has(self.launch)].filter(given, given).size() == 1'
+            - message: set exactly one of schedule, rrule
+              rule: '[has(self.schedule), has(self.rrule)].filter(given, given).size() == 1'
             description: When to create which Job.
           status:
             properties:
@@ -908,7 +913,7 @@ spec:
               lastScheduleTime:
                 format: date-time
                 type: string
-                description: The latest scheduled time for which a Job was created.
+                description: The latest scheduled time for which a Job was created, or found waiting for a maintenance window.
               lastSuccessfulTime:
                 format: date-time
                 type: string
@@ -917,6 +922,9 @@ spec:
                 format: date-time
                 type: string
                 description: The next scheduled time.
+              timeZone:
+                type: string
+                description: The time zone of the schedule, which an `rrule` can set in place of `spec.timeZone`.
               runRequest:
                 properties:
                   name:

@@ -14,12 +14,12 @@ from hack.processes import until
 from tests.support.operator_context import operator_context
 from tests.support.plays import playbook, say, shell
 from tests.support.stack import Stack
-from troupe_core.api.cronjob import CronJob, CronJobSpec
+from troupe_core.api.cronjob import CronJob
 from troupe_core.database.connection import Database
 from troupe_core.database.migrate import migrate
 from troupe_core.kube.client import Kube, path
+from troupe_core.schedules.parsing import parse_schedule
 from troupe_operator.cronjobs.controller import CronJobController
-from troupe_operator.cronjobs.schedule import scheduled_times_around
 
 LONG_AGO = "2001-01-01T00:00:00Z"
 
@@ -134,6 +134,37 @@ def test_no_job_is_created_while_suspended_or_after_the_starting_deadline(cluste
     assert reason_of(reconcile(cluster, name)) == reason and children(cluster, name) == []
 
 
+def test_the_last_time_of_an_rrule_gets_its_job_and_then_the_schedule_has_ended(cluster):
+    # The latest time must be recent, since a search goes back only some years.
+    year = datetime.now(UTC).year - 1
+    rule = f"DTSTART;TZID=Asia/Tokyo:{year}0105T090000\r\nRRULE:FREQ=WEEKLY;INTERVAL=2;COUNT=2\r\n"
+    create_cron_job(cluster, "ending", schedule=None, rrule=rule)
+    assert reason_of(reconcile(cluster, "ending")) == "ScheduleEnded" and children(cluster, "ending") == []
+    make_due(cluster, "ending")
+    status = reconcile(cluster, "ending")
+    assert [(one["type"], one["status"], one["reason"]) for one in status["conditions"]] == [
+        ("Ready", "True", "ScheduleEnded")
+    ]
+    assert (status["lastScheduleTime"], status["timeZone"]) == (f"{year}-01-19T00:00:00Z", "Asia/Tokyo")
+    assert "nextScheduleTime" not in status and len(children(cluster, "ending")) == 1
+    with pytest.raises(RefusedError, match="set exactly one of schedule, rrule"):
+        create_cron_job(cluster, "both", rrule=rule)
+
+
+@pytest.mark.parametrize("policy", ["Allow", "Forbid"])
+def test_a_job_that_a_window_holds_stands_for_the_scheduled_times_that_pass_meanwhile(cluster, policy):
+    cron_job = create_cron_job(cluster, name := f"held-{policy.lower()}", concurrencyPolicy=policy)
+    held = cron_job.new_child({"name": f"{name}-earlier"}, cron_job.actor)
+    cluster.api.call("POST", path("jobs", cluster.namespace), held)
+    status_path = path("jobs", cluster.namespace, f"{name}-earlier", "status")
+    cluster.api.call("PATCH", status_path, {"status": {"phase": "Pending", "reason": "OutsideWindow"}})
+    make_due(cluster, name)
+    (ready,) = reconcile(cluster, name)["conditions"]
+    assert (ready["status"], ready["reason"]) == ("True", "OutsideWindow")
+    cluster.api.call("PATCH", status_path, {"status": {"phase": "Succeeded", "reason": None}})
+    assert reason_of(reconcile(cluster, name)) == "Scheduled" and children(cluster, name) == [f"{name}-earlier"]
+
+
 @pytest.mark.long
 def test_a_job_starts_when_its_scheduled_time_really_comes(pool):
     start_cron_job(pool, "minutely", schedule="* * * * *")
@@ -146,6 +177,7 @@ def test_a_job_starts_when_its_scheduled_time_really_comes(pool):
         ({"schedule": "61 * * * *"}, "InvalidSchedule"),
         ({"schedule": "* * * * * *"}, "InvalidSchedule"),
         ({"schedule": "0 0 31 2 *"}, "InvalidSchedule"),
+        ({"rrule": "SECONDLY", "schedule": None}, "InvalidSchedule"),
         ({"timeZone": "Mars/Olympus"}, "InvalidTimeZone"),
         ({"timeZone": "../etc/passwd"}, "InvalidTimeZone"),
     ],
@@ -165,8 +197,8 @@ def test_the_api_server_refuses_a_job_template_without_a_playbook(cluster):
 
 @pytest.mark.long
 def test_a_scheduled_job_gets_another_name_if_someone_elses_job_has_its_own(pool, tmp_path):
-    spec = CronJobSpec(schedule="0 0 29 2 *", jobTemplate={"spec": {"playbook": {"inline": "[]"}}})
-    taken = f"squatted-{int(scheduled_times_around(spec, datetime.now(UTC))[0].timestamp()) // 60}"
+    due = parse_schedule("0 0 29 2 *", None, "UTC").last_until(datetime.now(UTC))
+    taken = f"squatted-{int(due.timestamp()) // 60}"
     pool.succeeded(pool.job(name=taken))
     start_cron_job(pool, "squatted", shell(f"echo >>{tmp_path}/ran"))
     for _ in range(2):

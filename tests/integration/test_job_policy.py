@@ -12,7 +12,7 @@ from tests.support.stack import Stack
 from troupe_core import ABORTED_BY, CRON_LABEL
 from troupe_core.api.cronjob import CronJob
 from troupe_core.kube.client import path
-from troupe_operator.cronjobs.schedule import scheduled_times_around
+from troupe_core.schedules.parsing import parse_schedule
 
 ETCD_BYTES = 1536 * 1024
 HELLO = {"playbook": playbook(say("hello"))}
@@ -59,7 +59,8 @@ def test_a_users_object_with_the_name_of_a_scheduled_run_does_not_replace_that_r
     )
     schedule = {"schedule": "0 0 29 2 *", "concurrencyPolicy": "Allow"}
     cron_job = CronJob(team.create("CronJob", plural, spec=schedule | runs))
-    name = f"{plural}-{int(scheduled_times_around(cron_job.spec, datetime.now(UTC))[0].timestamp()) // 60}"
+    due = parse_schedule(cron_job.spec.schedule, None, "UTC").last_until(datetime.now(UTC))
+    name = f"{plural}-{int(due.timestamp()) // 60}"
     team.api.call("POST", path(plural, team.namespace), cron_job.new_child({"name": name}, team.name))
     team.wait(name, plural, phase="Succeeded")
     if plural == "jobs":  # The operator looks up unfinished Jobs in another way than finished ones.

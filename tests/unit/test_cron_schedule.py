@@ -1,14 +1,15 @@
 """Tests the times that a CronJob's cron expression yields, including across daylight saving changes."""
 
 from datetime import UTC, datetime
+from itertools import islice
 
 import pytest
 
 from tests.support.database import resource
 from tests.support.memory_cluster import state
-from troupe_core.api.cronjob import CronJob, CronJobSpec
+from troupe_core.api.cronjob import CronJob
 from troupe_core.runtime.errors import NotUsableError
-from troupe_operator.cronjobs.schedule import scheduled_times_around
+from troupe_core.schedules.parsing import parse_schedule
 
 
 @pytest.mark.parametrize(
@@ -25,18 +26,15 @@ from troupe_operator.cronjobs.schedule import scheduled_times_around
     ],
 )
 def test_daylight_saving_neither_drops_nor_repeats_a_run(schedule, now, latest, following):
-    spec = CronJobSpec(
-        schedule=schedule, timeZone="Europe/Berlin", jobTemplate={"spec": {"playbook": {"inline": "[]"}}}
-    )
-    assert scheduled_times_around(spec, datetime.fromisoformat(now)) == (
+    times, moment = parse_schedule(schedule, None, "Europe/Berlin"), datetime.fromisoformat(now)
+    assert (times.last_until(moment), times.next_after(moment)) == (
         datetime.fromisoformat(latest),
         datetime.fromisoformat(following),
     )
 
 
 def next_times(schedule):
-    spec, now = CronJobSpec(schedule=schedule, launch={"templateRef": {"name": "t"}}), datetime(2026, 1, 1, tzinfo=UTC)
-    return [now := scheduled_times_around(spec, now)[1] for _ in range(14)]
+    return list(islice(parse_schedule(schedule, None, "UTC").after(datetime(2026, 1, 1, tzinfo=UTC)), 14))
 
 
 @pytest.mark.parametrize(

@@ -41,12 +41,14 @@ class ScheduledLaunch(Model):
 
 
 class CronJobSpec(Model):
-    model_config = rules(exactly_one("jobTemplate", "launch"))
+    model_config = rules(exactly_one("jobTemplate", "launch"), exactly_one("schedule", "rrule"))
 
-    schedule: Annotated[str, Field(min_length=1, max_length=256)]
+    schedule: Annotated[str, Field(min_length=1, max_length=256)] | None = None
     """Five cron fields, or `@hourly`, `@daily`, `@weekly`, `@monthly` or `@yearly`."""
+    rrule: RecurrenceRule | None = None
+    """A recurrence rule (RFC 5545) in place of `schedule`, such as `FREQ=MONTHLY;BYDAY=2TU;BYHOUR=22`."""
     time_zone: Annotated[str, Field(min_length=1, max_length=64)] = "UTC"
-    """A name from the time zone database, such as `Europe/Berlin`."""
+    """A name from the time zone database, such as `Europe/Berlin`. An `rrule` may name its own instead."""
     suspend: bool = False
     """Create no further Jobs."""
     concurrency_policy: Literal["Allow", "Forbid", "Replace"] = "Forbid"
@@ -67,11 +69,13 @@ class CronJobStatus(Status):
     active: list[str] | None = None
     """The names of the CronJob's unfinished Jobs, up to 100."""
     last_schedule_time: Moment | None = None
-    """The latest scheduled time for which a Job was created."""
+    """The latest scheduled time for which a Job was created, or found waiting for a maintenance window."""
     last_successful_time: Moment | None = None
     """When one of the CronJob's Jobs last succeeded."""
     next_schedule_time: Moment | None = None
     """The next scheduled time."""
+    time_zone: str | None = None
+    """The time zone of the schedule, which an `rrule` can set in place of `spec.timeZone`."""
     run_request: RunAnswer | None = None
     """The answer to the latest "Run now" from the console."""
 
@@ -83,8 +87,8 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     spec_description = "When to create which Job."
     name_limit = 63  # The name is the value of a label on each Job.
     columns = (
-        Column("Schedule", ".spec.schedule"),
-        Column("Timezone", ".spec.timeZone"),
+        Column("Schedule", ".spec['schedule','rrule']"),
+        Column("Timezone", ".status.timeZone"),
         Column("Suspend", ".spec.suspend", "boolean"),
         Column("State", '.status.conditions[?(@.type=="Ready")].reason'),
         Column("Last", ".status.lastScheduleTime", "date"),
@@ -99,6 +103,15 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
     def actor(self) -> str:
         """The name that is recorded in place of a user's on what this CronJob starts."""
         return f"cronjob:{self.name}"
+
+    @property
+    def schedule_text(self) -> str:
+        """The cron expression or the recurrence rule, on one line."""
+        return " ".join((self.spec.schedule or self.spec.rrule or "").split())
+
+    @property
+    def time_zone(self) -> str:
+        return self.status.time_zone or self.spec.time_zone
 
     @property
     def run_request(self) -> RunRequest | None:

@@ -1,5 +1,5 @@
 """Runs CronJobs, which create a Job or a Launch on a schedule.
 
-`schedule` works out the scheduled times, `stalls` finds Jobs and Launches that cannot start, and `controller` creates
+`schedule` finds missed times, `stalls` finds Jobs and Launches that cannot start, and `controller` creates
 them and deletes old ones.
 """

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from troupe_core import ABORTED_BY, CRON_LABEL
-from troupe_core.api.cronjob import CronJob, CronJobStatus, ScheduledLaunch
+from troupe_core.api.cronjob import CronJob, CronJobSpec, CronJobStatus, ScheduledLaunch
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
 from troupe_core.api.run_request import is_open
@@ -23,14 +23,15 @@ from troupe_core.database.cron_jobs import was_created
 from troupe_core.kube.client import ApiError, path
 from troupe_core.launching.parameters import check_scheduled
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
+from troupe_core.schedules.parsing import parse_schedule
 from troupe_operator.control.conditions import conditions
 from troupe_operator.control.context import Component, Context
 from troupe_operator.control.references import template_labels
 from troupe_operator.control.run_requests import answer_run_request
 from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
-from troupe_operator.cronjobs.schedule import HEALTHY_REASONS, describe_run, find_missed_times, scheduled_times_around
-from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, StallDetector, find_overdue
+from troupe_operator.cronjobs.schedule import HEALTHY_REASONS, describe_run, find_missed_times
+from troupe_operator.cronjobs.stalls import GRACE_SECONDS, Child, StallDetector, find_overdue, is_held
 
 MAX_ACTIVE_SHOWN = 100
 # Only this many of the newest unfinished children are checked for stalls. With `concurrencyPolicy: Allow` they can
@@ -58,9 +59,15 @@ class ScheduleProgress:
     state: State
     last_started: datetime | None
     """The latest scheduled time that got a child."""
+    time_zone: str
     due: datetime | None = None
     """The latest scheduled time up to now."""
     upcoming: datetime | None = None
+
+    def locate(self, spec: CronJobSpec, now: datetime) -> None:
+        """Finds the scheduled times around `now`. A wrong schedule raises NotUsableError."""
+        schedule = parse_schedule(spec.schedule, spec.rrule, spec.time_zone)
+        self.time_zone, self.due, self.upcoming = schedule.zone.key, schedule.last_until(now), schedule.next_after(now)
 
 
 def _was_scheduled(child: Child, cron_job: CronJob) -> bool:
@@ -84,6 +91,7 @@ def _build_status(cron_job: CronJob, children: list[Child], progress: SchedulePr
         last_schedule_time=progress.last_started,
         last_successful_time=max(filter(None, (*successes, old.last_successful_time)), default=None),
         next_schedule_time=None if cron_job.spec.suspend else progress.upcoming,
+        time_zone=progress.time_zone,
         run_request=old.run_request,
     )
 
@@ -153,17 +161,25 @@ class CronJobController(Component):
     async def _follow_schedule(self, cron_job: CronJob, active: list[Child], now: datetime) -> ScheduleProgress:
         """Starts a child if one is due. Of several missed times, only the latest gets one."""
         waiting = State(Reason.SCHEDULED, "waiting for the next scheduled time")
-        progress = ScheduleProgress(waiting, cron_job.status.last_schedule_time)
+        progress = ScheduleProgress(waiting, cron_job.status.last_schedule_time, cron_job.spec.time_zone)
         try:
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
-            progress.due, progress.upcoming = scheduled_times_around(cron_job.spec, now)
+            await asyncio.to_thread(progress.locate, cron_job.spec, now)
+            held = next((child for child in active if is_held(child) and _was_scheduled(child, cron_job)), None)
+            if held:
+                progress.state = State(Reason.OUTSIDE_WINDOW, f"'{held.name}' has not started: {held.status.message}")
+            elif not progress.upcoming:
+                progress.state = State(Reason.SCHEDULE_ENDED, "its rrule has no further time")
             if cron_job.spec.launch:
                 await self._check_launch(cron_job, cron_job.spec.launch)
             if cron_job.spec.suspend:
                 progress.state = State(Reason.SUSPENDED, "it creates no Jobs")
             elif progress.due and cron_job.is_after_last_run(progress.due):
-                if obstacle := await self._start_child(cron_job, progress.due, now, active):
+                if held and cron_job.spec.concurrency_policy != "Replace":
+                    # The held child runs for this time too. Otherwise all that a freeze has held would run at its end.
+                    progress.last_started = progress.due
+                elif obstacle := await self._start_child(cron_job, progress.due, now, active):
                     progress.state = obstacle
                 else:
                     progress.last_started = progress.due
@@ -192,7 +208,7 @@ class CronJobController(Component):
             await notifications.queue_missed_schedule(self.db, cron_job, self._notification_labels(cron_job), key, why)
 
         # This comes last, because `find_missed_times` would otherwise report a time that did get its child.
-        if stalled and progress.state.reason == Reason.SCHEDULED:
+        if stalled and progress.state.reason in (Reason.SCHEDULED, Reason.SCHEDULE_ENDED):
             progress.state = stalled
         return next_check
 

@@ -1,80 +1,20 @@
-"""Works out a CronJob's scheduled times from its cron expression, and which of them have gone by without a Job."""
+"""Finds the scheduled times of a CronJob that have gone by without a Job."""
 
-import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from datetime import datetime, timedelta
 
-from cronsim import CronSim, CronSimError
-from cronsim.cronsim import Field
-
-from troupe_core.api.cronjob import CronJob, CronJobSpec
+from troupe_core.api.cronjob import CronJob
 from troupe_core.api.states import Reason
-from troupe_core.runtime.errors import NotUsableError
 
-MACROS = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 # With any other reason, a CronJob runs nothing until somebody acts.
-HEALTHY_REASONS = (Reason.SCHEDULED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB, Reason.TICK_MISSED)
-# These are the five fields of a cron expression, in order, with the values that each can have.
-FIELD_VALUES = {
-    Field.MINUTE: range(60),
-    Field.HOUR: range(24),
-    Field.DAY: range(1, 32),
-    Field.MONTH: range(1, 13),
-    Field.DOW: range(7),
-}
-RANGE = re.compile(r"(?P<first>\w+)-(?P<last>\w+)(/(?P<step>0*[1-9][0-9]*))?")
-
-
-def _expand_wrapping_range(field: Field, term: str) -> str:
-    """Spells out a range that wraps around, such as FRI-SUN, which cronsim refuses."""
-    if not (found := RANGE.fullmatch(term)):
-        return term
-    first, last, cycle = field.int(found["first"]), field.int(found["last"]), FIELD_VALUES[field]
-    if first <= last:
-        return term
-    values = [*range(first, cycle.stop), *range(cycle.start, last + 1)]
-    return ",".join(map(str, values[:: int(found["step"] or 1)]))
-
-
-def _normalize_schedule(schedule: str) -> str:
-    """Rewrites macros and wrapping ranges into the plain five fields that cronsim understands."""
-    if len(parts := MACROS.get(schedule.strip(), schedule).upper().split()) != len(FIELD_VALUES):
-        raise CronSimError("it needs five fields")
-    fields = zip(FIELD_VALUES, parts, strict=True)
-    return " ".join(",".join(_expand_wrapping_range(field, term) for term in part.split(",")) for field, part in fields)
-
-
-def scheduled_times_around(spec: CronJobSpec, now: datetime) -> tuple[datetime | None, datetime]:
-    """Returns the latest scheduled time up to `now`, and the next one. A wrong schedule raises NotUsableError."""
-    try:
-        zone = ZoneInfo(spec.time_zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        message = f"'{spec.time_zone}' is not in the time zone database"
-        raise NotUsableError(Reason.INVALID_TIME_ZONE, message) from None
-    try:
-        line = _normalize_schedule(spec.schedule)
-        # cronsim treats daylight saving as cron does only when it goes forward. So going back merely finds a safe
-        # starting point, from which the loop goes forward.
-        earlier = CronSim(line, now.astimezone(zone), reverse=True)
-        start = min(next(earlier), next(earlier)).astimezone(UTC) - timedelta(hours=2)
-        latest = None
-        for scheduled in (local.astimezone(UTC) for local in CronSim(line, start.astimezone(zone))):
-            if scheduled > now:
-                return latest, scheduled
-            latest = scheduled
-        raise CronSimError("it matches no date")
-    except (CronSimError, StopIteration) as error:
-        problem = str(error) or "it matches no date"
-        raise NotUsableError(Reason.INVALID_SCHEDULE, f"'{spec.schedule}' is not a cron line: {problem}") from None
+HEALTHY_REASONS = (
+    Reason.SCHEDULED,
+    Reason.SCHEDULE_ENDED,
+    Reason.SUSPENDED,
+    Reason.WAITING_FOR_JOB,
+    Reason.OUTSIDE_WINDOW,
+    Reason.TICK_MISSED,
+)
 
 
 def describe_run(scheduled: datetime) -> str:

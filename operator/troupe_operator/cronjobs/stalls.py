@@ -21,6 +21,8 @@ ORDINARY_WAITS = (
     Reason.WAITING_FOR_SLOT,
     Reason.WAITING_FOR_LOCK,
     Reason.WAITING_FOR_LAUNCH,
+    Reason.WAITING_FOR_START_TIME,
+    Reason.OUTSIDE_WINDOW,
     Reason.RUNNER_UNAVAILABLE,
     Reason.SUSPENDED,
     Reason.ABORTING,
@@ -77,6 +79,11 @@ def find_overdue(active: list[Child], due: datetime) -> Iterator[tuple[Child, st
         if is_older and not child.spec.abort and not _has_started(child):
             why = child.status.message or "it has no status"
             yield child, f"the {child.kind} '{child.name}' had not started by the next scheduled time: {why}"
+
+
+def is_held(child: Child) -> bool:
+    """Whether a maintenance window has so far kept the child from starting."""
+    return child.status.reason == Reason.OUTSIDE_WINDOW and not child.spec.abort and not _has_started(child)
 
 
 def _has_started(child: Child) -> bool:

@@ -39,11 +39,11 @@ function Actions({ cronJob }) {
 const COLUMNS = {
   Schedule: ({ namespace, name }) => html`<${ui.ResourceLink} plural="cronjobs" resource=${{ namespace, name }} />`,
   When: (cronJob) =>
-    html`<code class="nowrap">${cronJob.schedule}</code> <span class="muted">${cronJob.timeZone}</span>`,
+    html`<code class=${cronJob.schedule.length > 30 ? "rule" : "nowrap"}>${cronJob.schedule}</code> <span class="muted">${cronJob.timeZone}</span>`,
   Runs: ({ namespace, template, playbook, isStalled, reason, message }) =>
     html`
       <div>${template ? html`<a href=${link(["templates", namespace, template])}>${template}</a>` : playbook}</div>
-      ${!["Scheduled", "Suspended"].includes(reason) &&
+      ${!["Scheduled", "Suspended", "ScheduleEnded"].includes(reason) &&
         html`<div class=${isStalled ? "error" : "warn"}>${toSentence(message)}</div>`}
     `,
   Last: ({ namespace, last, lastScheduleTime }) =>
@@ -56,6 +56,8 @@ const COLUMNS = {
   Next: (cronJob) =>
     cronJob.suspend || cronJob.isStalled
       ? html`<${ui.Pill} state=${cronJob.suspend ? "Suspended" : "Error"} />`
+      : cronJob.reason === "ScheduleEnded"
+      ? html`<${ui.Pill} state="Ended" />`
       : html`<${ui.RelativeTime} time=${cronJob.nextScheduleTime} />`,
   "": (cronJob) => cronJob.canChange && html`<${Actions} cronJob=${cronJob} />`,
 };

@@ -31,6 +31,8 @@ STATES: dict[str | None, str] = {
     Reason.RECORDING_INPUTS: "Preparing",
     Reason.PREVIEWING: "Previewing",
     Reason.REJECTED: "Rejected",
+    Reason.OUTSIDE_WINDOW: "Held",
+    Reason.WAITING_FOR_START_TIME: "Scheduled",
     Reason.ROLLOUT_PAUSED: "Paused",
 }
 

@@ -21,6 +21,7 @@ from troupe_cli.options import (
 from troupe_cli.terminal import colourize, print_line, print_stderr
 from troupe_core.api.states import Reason, Result
 from troupe_core.protocol.log_pages import HostRow
+from troupe_core.values.local_time import format_local_time
 
 if TYPE_CHECKING:
     from troupe_core.api.job import Job
@@ -123,7 +124,7 @@ def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
             status.hosts and f"{status.hosts.ok}/{status.hosts.total}",
             render.format_elapsed(status.start_time, status.completion_time),
             render.format_elapsed(job.metadata.creation_timestamp),
-            render.fit_to_terminal(_format_progress(job) or status.message, beside=75),
+            render.fit_to_terminal(_summarize(job), beside=75),
         )
         # The NAMESPACE column is only shown with --all-namespaces.
         rows.append(row[not everywhere :])
@@ -131,9 +132,15 @@ def _print_jobs(jobs: "list[Job]", namespace: str, *, everywhere: bool) -> None:
     render.print_table(header[not everywhere :], rows)
 
 
-def _format_progress(job: "Job") -> str | None:
-    progress = job.status.progress if job.status.reason == Reason.RUNNING else None
-    return f"{progress.done}/{progress.total} hosts have finished '{progress.task}'" if progress else None
+def _summarize(job: "Job") -> str | None:
+    """Return the text for the MESSAGE column. A narrow terminal cuts it off, so what matters most comes first."""
+    progress, hold = job.status.progress, job.status.hold
+    if progress and job.status.reason == Reason.RUNNING:
+        return f"{progress.done}/{progress.total} hosts have finished '{progress.task}'"
+    if hold and hold.until:
+        cause = f"the MaintenanceWindow '{hold.window}'" if hold.window else "its startAt"
+        return f"held until {format_local_time(hold.until)} by {cause}"
+    return job.status.message
 
 
 def _describe_job(job: "Job") -> None:
@@ -147,7 +154,7 @@ def _describe_job(job: "Job") -> None:
     facts = {
         "Name": job.key,
         "Phase": render.format_phase(status.phase),
-        "Message": render.NO_STATUS_YET if status.message is None else status.message,
+        "Message": render.NO_STATUS_YET if status.message is None else render.format_message(job),
         "Launch": job.launch and job.launch.name,
         **render.user_fields(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),
@@ -157,6 +164,8 @@ def _describe_job(job: "Job") -> None:
         "Inventories": ", ".join(f"{name} at {commit}" if commit else name for name, commit in inventories),
         "Runner": status.runner,
         "Ansible": status.ansible,
+        "Start at": job.spec.start_at and format_local_time(job.spec.start_at),
+        "Windows": job.spec.override_windows and colourize("overridden, so none holds this Job", "yellow"),
         "Started": render.format_time(status.start_time),
         "Duration": render.format_elapsed(status.start_time, status.completion_time),
         "Play": (progress := status.progress) and progress.play,

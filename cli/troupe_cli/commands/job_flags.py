@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from troupe_cli.commands.start import Body, print_manifests
+from troupe_cli.commands.timing import timing_flags, timing_spec
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Command, Duration, Session, complete_names, run_and_exit
 
@@ -70,7 +71,7 @@ def job_flags(command: Command) -> Command:
     for names, instead in CREDENTIAL_FLAGS.items():
         message = f"credentials come from a Secret labelled troupe.run/use=job: use {instead} NAME"
         command = refused_option(message, *names)(command)
-    for add in reversed(JOB_FLAGS):
+    for add in reversed((*JOB_FLAGS, timing_flags)):
         command = add(command)
     return command
 
@@ -96,6 +97,7 @@ def submit(bodies: list[Body], flags: dict[str, Any], create: Callable[[Session]
         await check_inventories_exist(session, flags)
         return await create(session)
 
+    bodies[0]["spec"] |= timing_spec(flags)
     namespace = click.get_current_context().meta.get("troupe.namespace")
     if namespace and (declared := bodies[0]["metadata"].setdefault("namespace", namespace)) != namespace:
         raise CommandError(f"the manifest is for the namespace '{declared}', not '{namespace}'")

@@ -25,7 +25,18 @@ HOST_SEARCH_CACHE_SECONDS = 10
 HOST_SEARCH_TIMEOUT_SECONDS = 2
 MAX_HOST_SEARCH_WORDS = 3
 MAX_RUNNING_JOBS_SEARCHED = 100
-STATUS_FIELDS = ("runner", "ansible", "hosts", "slices", "rollout", "progress", "revision", "runs", "runsStarted")
+STATUS_FIELDS = (
+    "runner",
+    "ansible",
+    "hosts",
+    "slices",
+    "rollout",
+    "hold",
+    "progress",
+    "revision",
+    "runs",
+    "runsStarted",
+)
 
 
 class JobQuery(ListQuery):
@@ -123,6 +134,7 @@ async def get_job(context: RequestContext) -> object:
         "inventories": [{"name": name, "revision": commit} for name, commit in inventories_of(found).items()],
         "by": found.by,
         "launch": found.launch and {"name": found.launch.name, "uid": found.launch.uid},
+        **pick_fields(spec, "startAt", "overrideWindows"),
         "check": spec.get("check"),
         "rerunNotes": reruns.describe_timing(spec, reruns.future_start(spec)),
         "texts": _spec_tab_sections(found),

@@ -103,7 +103,7 @@ BEGIN
         PERFORM troupe_plan_rollout(j.id) WHERE r.state = 'Succeeded';
     ELSIF next_slice IS NULL THEN
         PERFORM troupe_fail_finished_rollout(j);
-    ELSIF troupe_wave_of(next_slice, j.canary_ends) > troupe_wave_of(r.slice, j.canary_ends) THEN
+    ELSIF j.abort_message IS NULL AND troupe_wave_of(next_slice, j.canary_ends) > troupe_wave_of(r.slice, j.canary_ends) THEN
         PERFORM troupe_end_canary_wave(j, r);
     END IF;
 END $$;

@@ -8,6 +8,7 @@ import { linkToOutput } from "../output/tables.js";
 import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { linkTo } from "../route.js";
+import { ZonedTime } from "../zoned_time.js";
 import { AbortButton, Summary, useJobOrLaunch } from "./job_or_launch.js";
 import { remainingHosts, Waves } from "./waves.js";
 
@@ -107,6 +108,8 @@ export function Job({ parts, query }) {
         html`<${ui.Commit} id=${revision} />`}</div>
     `;
   const facts = {
+    "Held until": job.hold?.until && html`<${ZonedTime} time=${job.hold.until} />`,
+    "Held by": job.hold?.window,
     Hosts: job.hosts && html`<${ui.HostCounts} hosts=${job.hosts} isCheck=${job.check} />`,
     Task: progress && !job.isDeleted && html`${progress.task} <${ui.Progress} ...${progress} />`,
     Slices: slices && html`<${ui.Progress} done=${slices.succeeded} total=${slices.total} />`,
@@ -120,6 +123,8 @@ export function Job({ parts, query }) {
     Namespace: namespace,
     Runner: job.runner,
     Ansible: job.ansible,
+    "Start at": job.startAt && html`<${ZonedTime} time=${job.startAt} />`,
+    Windows: job.overrideWindows && "Overridden, so none holds this Job",
     Started: job.startTime && formatTime(job.startTime),
   };
   const buttons = html`<${Actions} job=${job} />`;

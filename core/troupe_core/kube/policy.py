@@ -19,9 +19,9 @@ PROBE, ANSWER = "troupe-policy-probe", "the policy is in force, in version 1"
 INSTALL_ADVICE = "an admin can add it: kubectl apply -f charts/troupe/files/launch-policy.yaml"
 MISSING_FOR_LAUNCHES = f"no admission policy checks who launches and approves in this namespace; {INSTALL_ADVICE}"
 MISSING_FOR_LOGS = f"no admission policy checks who may read the output of Launches; {INSTALL_ADVICE}"
-MISSING_FOR_RERUNS = (
-    f"no admission policy checks who reruns Jobs in this namespace; {INSTALL_ADVICE.replace('launch-', 'job-')}"
-)
+INSTALL_JOB_POLICY = INSTALL_ADVICE.replace("launch-", "job-")
+MISSING_FOR_RERUNS = f"no admission policy checks who reruns Jobs in this namespace; {INSTALL_JOB_POLICY}"
+MISSING_FOR_OVERRIDES = f"no admission policy checks who overrides windows in this namespace; {INSTALL_JOB_POLICY}"
 
 
 async def checks_launches(kube: Kube, namespace: str, labels: dict[str, str] | None = None) -> bool:
@@ -29,6 +29,13 @@ async def checks_launches(kube: Kube, namespace: str, labels: dict[str, str] | N
     spec, metadata = {"templateRef": {"name": PROBE}, "by": PROBE}, {"name": PROBE, "labels": labels}
     probe = {"apiVersion": API_VERSION, "kind": Launch.kind, "metadata": metadata, "spec": spec}
     return await _policy_refuses(kube, path(Launch.plural, namespace), probe)
+
+
+async def checks_overrides(kube: Kube, job: Job) -> bool:
+    """Whether the policy checks who overrides maintenance windows in this Job's namespace."""
+    spec, metadata = {"playbook": {"path": PROBE}, "overrideWindows": True}, {"labels": job.metadata.labels}
+    probe = {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata | {"name": PROBE}, "spec": spec}
+    return await _policy_refuses(kube, path(Job.plural, job.namespace), probe)
 
 
 async def checks_log_requests(kube: Kube, namespace: str) -> bool:

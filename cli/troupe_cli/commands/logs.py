@@ -15,6 +15,8 @@ from troupe_core.api.states import Phase
 from troupe_core.protocol.log_pages import LoggedEvent
 
 if TYPE_CHECKING:
+    from troupe_core.api.launch import Launch
+    from troupe_core.api.launch_steps import StepStatus
     from troupe_core.client.logs import LogSource
 
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--tail", type=click.IntRange(min=0, max=10**9), metavar="N", help="Start with the last N lines.")
 @click.option("--host", help="Only results on this host.")
 @click.option("--failed", is_flag=True, help="Only failures.")
-@click.option("--step", help="Only this step of a Launch.")
+@click.option("--step", help="Only this step of a Launch, or the steps of this nested workflow.")
 @click.option("--attempt", type=click.IntRange(min=1), metavar="N", help="Only this attempt.")
 @click.option("--slice", type=click.IntRange(min=1), metavar="N", help="Only this slice.")
 @click.option("-o", "--output", type=click.Choice(["json"]), help="Print events, one JSON object per line.")
@@ -38,7 +40,7 @@ async def command(
     from troupe_core.client.logs import step_logs
 
     tail = filters.pop("tail")
-    reader = _OutputReader(session, filters, tail, follow, as_json=bool(output), labelled=not step)
+    reader = _OutputReader(session, filters, tail, follow, as_json=bool(output))
 
     # A new Job or Launch has no status yet. Without --follow, wait for one only briefly.
     found, timeout = await get_target_or_archived(session, target), None if follow else 3
@@ -50,12 +52,12 @@ async def command(
             print_stderr(f"{found.name}: {found.status.message}")
         await reader.read(found)
     elif follow:
-        if step:
-            steps.get_step(found := await session.wait_until(found, lambda seen: seen.steps, None), step)
-        await steps.follow(session, found, reader.read, lambda one: step in (None, one.name))
+        found = await session.wait_until(found, lambda seen: seen.steps or not step, None)
+        names = {one.name for one in reader.select_steps(found, step)}
+        await steps.follow(session, found, reader.read, lambda one: not step or one.name in names)
     else:
         found = await session.wait_until(found, lambda seen: seen.status.phase, timeout)
-        wanted = [steps.get_step(found, step)] if step else found.steps
+        wanted = reader.select_steps(found, step)
         sources = [source for one in wanted for source in step_logs(found, one)]
         for source in sources:
             await steps.read_if_kept(reader.read, source)
@@ -76,8 +78,16 @@ class _OutputReader:
     tail: int | None
     follow: bool
     as_json: bool
-    labelled: bool
+    labelled: bool = True
     has_printed: bool = False
+
+    def select_steps(self, launch: "Launch", name: str | None) -> "list[StepStatus]":
+        """Return the steps that `--step` names. Their lines need labels only if they can come from several steps."""
+        from troupe_cli.launches.steps import get_step
+        from troupe_core.client.step_tree import is_part_of
+
+        self.labelled = not name or bool(get_step(launch, name).workflow)
+        return [one for one in launch.steps if is_part_of(launch, one, name)]
 
     async def read(self, source: "LogSource") -> None:
         """Print the output of one Job, or of one step's Job or preview."""

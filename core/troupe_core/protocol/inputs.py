@@ -74,6 +74,10 @@ class StepRequirements(BaseModel):
     """The parameters that take their value from the inherited output of the same name."""
     missing_outputs: dict[str, str] = {}
     """The variables that must fail a task which reads them, each with the reason."""
+    label_sources: list[dict[str, str]] = []
+    """The labels of the step's Templates, the outermost first. Maintenance windows select the Job by these alone."""
+    follows_failure: bool = False
+    """Whether the step runs because another has failed, as a rollback does. No maintenance window holds it then."""
 
 
 class Inputs(BaseModel):

@@ -14,6 +14,8 @@ from troupe_core.api.job import Job
 from troupe_core.api.parameter import MAX_CHOICES
 from troupe_core.api.template import Template
 from troupe_core.kube.client import path
+from troupe_core.launching.parameters import check_values
+from troupe_core.runtime.errors import PermanentError
 from troupe_operator.templates import controller
 
 FROM_CONFIG_MAP = {"configMapKeyRef": {"name": "sites", "key": "all"}}
@@ -115,3 +117,37 @@ def test_a_workflow_names_the_template_or_the_secret_that_its_step_lacks():
     status = reconcile(cluster)
     assert status.message.startswith("in the Template 'deploy', waiting for the Secret 'pin'")
     assert (status.holding, status.seconds) == (["Reconciling"], controller.MISSING_INPUT_SECONDS)
+
+
+def cluster_with_mapping(source):
+    cluster = MemoryCluster()
+    site = {"name": "site", "choicesBy": {"parameter": "country"}, "choicesFrom": source}
+    cluster.add(template(parameters=[{"name": "country"}, site]))
+    return cluster
+
+
+def test_a_mapping_for_choices_by_comes_from_yaml_or_from_an_output():
+    set_lines(cluster := cluster_with_mapping(FROM_CONFIG_MAP), all="\ufeffno: [oslo, 1.10]\r\nit:\r\n  - rome")
+    assert reconcile(cluster).choices == {"site": {"no": ["oslo", "1.10"], "it": ["rome"]}}
+    (found,) = cluster.stored(Template)
+    assert check_values(found.parameters, {"country": "it", "site": "rome"}, found.found_choices)["site"] == "rome"
+    with pytest.raises(PermanentError, match="must be one of rome"):
+        check_values(found.parameters, {"country": "it", "site": "oslo"}, found.found_choices)
+    add_cron_job_run(cluster := cluster_with_mapping(FROM_CRON_JOB), "run", 1, {"no": ["oslo", 7]})
+    assert reconcile(cluster).choices == {"site": {"no": ["oslo", "7"]}}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("oslo\nrome", "is not a mapping of lists"),
+        ("no: oslo", "is not a mapping of lists"),
+        ("no: [oslo]\nit: ]", "is not valid YAML in line 2"),
+        (f"no: [&a {'x' * 1000}{', *a' * 1000}]", "use a pattern"),
+    ],
+    ids=["lines", "no list", "syntax", "aliases"],
+)
+def test_a_template_stalls_if_its_config_map_has_no_usable_mapping(text, problem):
+    set_lines(cluster := cluster_with_mapping(FROM_CONFIG_MAP), all=text)
+    status = reconcile(cluster)
+    assert status.holding == ["Stalled"] and problem in status.message

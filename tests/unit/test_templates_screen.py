@@ -9,7 +9,7 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError, path
 from troupe_core.runtime.errors import DeclinedError
-from troupe_web.screens import templates
+from troupe_web.screens import template_list, templates
 
 SIZE = {"name": "size", "type": "integer", "default": 1, "max": 9}
 
@@ -30,14 +30,14 @@ def test_only_the_templates_that_the_user_may_launch_are_listed(cluster, may_lis
     add_template(cluster, name="theirs")
     cluster.named_in_roles = ["mine"]
     cluster.allows = lambda verb, what, name: what != "templates" or name == "mine" or (may_list and verb == "list")
-    assert names(ask(cluster, templates.list_templates)) == ["mine"]
+    assert names(ask(cluster, template_list.list_templates)) == ["mine"]
 
 
 def test_no_template_is_listed_for_a_user_who_may_not_create_launches(cluster):
     add_template(cluster)
-    assert names(ask(cluster, templates.list_templates)) == ["it"]
+    assert names(ask(cluster, template_list.list_templates)) == ["it"]
     cluster.allows = lambda verb, what, name: verb != "create"
-    assert names(ask(cluster, templates.list_templates)) == []
+    assert names(ask(cluster, template_list.list_templates)) == []
 
 
 def test_a_form_sends_numbers_as_text_so_that_the_browser_cannot_round_them(cluster):

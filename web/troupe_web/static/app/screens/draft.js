@@ -12,10 +12,11 @@ function loadDraft(key) {
   return saved && (!saved.isLeft || saved.entry === history.state?.entry) ? saved.draft : null;
 }
 
-// A draft is {entered, failedHostsOnly}. The values of the parameters named in `secrets` are never stored.
+// A draft has the parameters' values as `entered`, and the form's other settings. The values of the parameters named
+// in `secrets` are never stored.
 export function useDraft(key, initial, secrets) {
   const [restored] = useState(() => loadDraft(key));
-  const [draft, setDraft] = useState(restored ?? initial);
+  const [draft, setDraft] = useState({ ...initial, ...restored });
   const entered = Object.fromEntries(Object.entries(draft.entered).filter(([name]) => !secrets.includes(name)));
   const stored = { ...draft, entered };
   useLayoutEffect(() => write(key, { draft: stored, entry: history.state?.entry }), [JSON.stringify(stored)]);

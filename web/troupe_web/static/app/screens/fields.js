@@ -1,13 +1,14 @@
 // The fields of the launch form: a label, a hint, and the input control that suits each type of Template parameter.
 //
-// A value is a string, a list of strings, a boolean, or undefined if there is none. `common` holds the attributes that
-// every control gets.
+// A value is a string, a list of strings, a boolean, a File, or undefined if there is none. `common` holds the
+// attributes that every control gets.
 
 import { postAction } from "../api.js";
 import { count, toSentence } from "../format.js";
 import { html, useRef, useState } from "../html.js";
 import { RefreshButton } from "../parts/refresh.js";
 import { Aside, moveFocus } from "../parts/widgets.js";
+import { describeLimit, FileInput } from "./file_field.js";
 import { HostPicker } from "./host_picker.js";
 import { Choice, ChoiceFilter, MoreChoices, Selection, toggled } from "./picker.js";
 
@@ -18,9 +19,10 @@ const PATTERN_HINT = "Hosts or groups, such as web1,db, or a pattern, such as we
 
 // A value from an earlier Launch may no longer be a choice. It is listed first, so that it can be seen and removed,
 // and it stays listed after that, so that the keyboard focus is not lost.
-function useChoices(choices, value) {
+// Choices that follow another field change all the time, and the form drops a value that is not among them.
+function useChoices({ choices, choicesBy }, value) {
   const seen = useRef(new Set()).current, offered = new Set(choices);
-  for (const one of [value ?? []].flat()) if (one !== "") seen.add(one);
+  for (const one of [value ?? []].flat()) if (one !== "" && !choicesBy) seen.add(one);
   const removed = [...seen].filter((one) => !offered.has(one));
   return {
     all: [...removed, ...choices],
@@ -33,7 +35,7 @@ function useChoices(choices, value) {
 function Picker({ field, value, onChange, common }) {
   const { type, choices } = field;
   const [searchText, setSearchText] = useState("");
-  const { all, offered, labelOf } = useChoices(choices, value);
+  const { all, offered, labelOf } = useChoices(field, value);
   const [isMany, chosen] = [type === "list", [value ?? []].flat().filter((one) => one !== "")];
   const found = all.filter((choice) => String(choice).toLowerCase().includes(searchText.trim().toLowerCase()));
   const selectable = found.filter((choice) => offered.has(choice));
@@ -74,7 +76,7 @@ function Menu({ field, value, onChange, common, options }) {
 }
 
 function ChoiceMenu(props) {
-  const { all, labelOf } = useChoices(props.field.choices, props.value);
+  const { all, labelOf } = useChoices(props.field, props.value);
   const note = (one) => props.field.use === "verbosity" && VERBOSITY[one] ? ` (${VERBOSITY[one]})` : "";
   return html`<${Menu} ...${props} options=${all.map((one) => [one, labelOf(one) + note(one)])} />`;
 }
@@ -107,6 +109,7 @@ function Control(props) {
   const { field, value, onChange, common } = props;
   const typed = { ...common, value: value ?? "", onInput: ({ target }) => onChange(target.value) };
   if (field.type === "secret") return html`<${SecretInput} ...${props} />`;
+  if (field.type === "file") return html`<${FileInput} ...${props} />`;
   if (field.type === "boolean" && field.default === null) {
     return html`<${Menu} ...${props} options=${[["true", "Yes"], ["false", "No"]]} />`;
   }
@@ -125,15 +128,27 @@ function Control(props) {
   return html`<input ...${typed} class=${field.type} autocapitalize="off" spellcheck=${false} />`;
 }
 
+function hintFor(field, { fields, maxFileBytes }) {
+  if (field.use === "verbosity") return "";
+  const kind = {
+    integer: "A whole number",
+    number: "A number",
+    secret: "Kept encrypted, and hidden in the output",
+    file: `A file of up to ${describeLimit(maxFileBytes)}, kept encrypted`,
+  }[field.type];
+  const limits = toSentence([kind, field.bounds].filter(Boolean).join(", "));
+  const usage = field.use === "limit" && !field.choices && !field.patternMessage && PATTERN_HINT;
+  const decider = fields.find(({ name }) => name === field.choicesBy);
+  const dependency = decider && `The choices depend on “${decider.title ?? decider.name}”`;
+  const earlierFile = field.earlierFile && `The earlier Launch had ${field.earlierFile}`;
+  return [usage, limits, dependency, earlierFile, field.patternMessage].filter(Boolean).join(". ");
+}
+
 // `problem` is the server's message about an invalid value. It replaces the hint. `source` is described in
 // host_picker.js.
 export function Field({ field, value, source, problem, onChange, onLeave }) {
   const id = `parameter-${field.name}`;
-  const kind =
-    { integer: "A whole number", number: "A number", secret: "Kept encrypted, and hidden in the output" }[field.type];
-  const limits = toSentence([kind, field.bounds].filter(Boolean).join(", "));
-  const usage = field.use === "limit" && !field.choices && !field.patternMessage && PATTERN_HINT;
-  const hint = field.use === "verbosity" ? "" : [usage, limits, field.patternMessage].filter(Boolean).join(". ");
+  const hint = hintFor(field, source.template);
   const refresh = () => postAction("templates", source.template, "refresh");
   const common = {
     id,

@@ -3,10 +3,9 @@
 // With `earlier` in the URL, the form starts from the values of that Launch, and `how` says whether to launch it again
 // or to resume it. `unanswered` remembers a submission whose reply was lost, so that it is not launched twice.
 
-import { pathOf, postAction } from "../api.js";
+import { pathOf } from "../api.js";
 import { pluralize, toSentence } from "../format.js";
-import { html, useRef, useState } from "../html.js";
-import { openDialog } from "../parts/dialog.js";
+import { html, useLayoutEffect, useRef, useState } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { refreshAll, usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
@@ -14,14 +13,9 @@ import { unansweredLaunch, useDraft } from "./draft.js";
 import { Field } from "./fields.js";
 import { Graph } from "./graph.js";
 import { LaunchTable } from "./launches.js";
-
-// An untouched default is not sent, so that an earlier step's output can still replace it. A field with a default that
-// the user has emptied is sent as empty, or the default would be used without the user seeing it.
-function valuesToSend(fields, entered) {
-  const isGiven = ({ name, default: defaultValue }) =>
-    Object.hasOwn(entered, name) && (defaultValue !== null || entered[name].length !== 0);
-  return Object.fromEntries(fields.filter(isGiven).map(({ name }) => [name, entered[name]]));
-}
+import { useLiveForm, valuesToSend } from "./live_form.js";
+import { useSubmission } from "./submission.js";
+import { initialTiming, START_ERROR, Timing, timingToSend } from "./timing.js";
 
 // Browsers submit a form on Enter in a checkbox, a radio button or a menu, although the user is still choosing. Here
 // Enter acts as a click.
@@ -43,54 +37,6 @@ const Note = ({ children, verb, onClick }) =>
       <span>${children}</span>${verb && html`<button type="button" onClick=${onClick}>${verb}</button>`}
     </div>
   `;
-
-// Validates and submits the form. `values` holds every field's value, and `body` what is sent of them.
-function useSubmission(form, { template, values, body, draft, unanswered, onUnanswered }) {
-  const [{ errors = {}, error, isBusy }, setState] = useState({});
-  const latestValues = useRef();
-  latestValues.current = values;
-  const setError = (name, message) => setState((last) => ({ ...last, errors: { ...last.errors, [name]: message } }));
-
-  async function checkField(name) {
-    // A failed call is ignored here, because submitting the form will report it.
-    const answer = await postAction("templates", template, "check", body).catch(() => null);
-    if (answer && latestValues.current[name] === values[name]) setError(name, answer.errors[name]);
-  }
-  async function post(action, sent, onAccepted) {
-    setState({ errors, isBusy: true });
-    try {
-      const answer = await postAction("templates", template, action, sent);
-      // If the user has left the form, they are not redirected, and the Launch still counts as unanswered.
-      if (!form.current) return;
-      if (!Object.keys(answer.errors ?? {}).length) return onAccepted(answer);
-      setState(answer);
-      requestAnimationFrame(() => form.current?.querySelector("[aria-invalid=true]")?.focus());
-    } catch (error) {
-      setState({ error });
-      onUnanswered();
-    }
-  }
-  const launch = () =>
-    post("launch", { ...body, suffix: unanswered.begin(), failedHostsOnly: draft.failedHostsOnly }, (answer) => {
-      unanswered.forget();
-      draft.discard();
-      location.hash = linkTo("launches", answer.launch);
-    });
-  // An empty field for hosts means all hosts, which the user must confirm once the other fields are valid.
-  const launchOnAllHosts = (field, verb) =>
-    post("check", body, () => {
-      setState({});
-      openDialog({
-        title: "Run on all hosts?",
-        text: `You have left “${field.title ?? field.name}” empty, so it will run on all of its hosts.`,
-        verb: `${verb} for all hosts`,
-        isDangerous: true,
-        // The dialog closes at once, and the form shows any error.
-        run: () => void launch(),
-      });
-    });
-  return { errors, error, isBusy, setError, checkField, launch, launchOnAllHosts, clear: () => setState({}) };
-}
 
 // Says which list the host pickers show: that of the Inventory which is chosen in the form, if it has such a field.
 function hostSource(template, values) {
@@ -122,62 +68,99 @@ function AlreadySentNote({ launch, unanswered, onDismissed }) {
   `;
 }
 
-const FailedHostsOnly = ({ draft }) =>
-  html`
-    <label class="bar">
-      <input type="checkbox" checked=${draft.failedHostsOnly}
-        onChange=${({ target }) => draft.change(() => ({ failedHostsOnly: target.checked }))} />
-      Run a failed step only on the hosts that failed or did not finish
-    </label>
-  `;
+// The two choices exclude each other, because the failed hosts would go on with the state of another commit.
+function ResumeChoices({ template, draft }) {
+  const choice = (name, label) =>
+    html`
+      <label class="check">
+        <input type="checkbox" checked=${draft[name]} onChange=${({ target }) =>
+          draft.change(() => ({ failedHostsOnly: false, latest: false, [name]: target.checked }))} />
+        ${label}
+      </label>
+    `;
+  return [
+    template.hasFailedHosts &&
+    choice("failedHostsOnly", "Run a failed step only on the hosts that failed or did not finish"),
+    template.hasBranchesLeft && choice("latest", "Take the newest commit for the steps that are left"),
+  ];
+}
 
-function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onReset }) {
-  const { fields, approval, removed } = template;
-  const form = useRef();
-  const secrets = fields.filter(({ type }) => type === "secret").map(({ name }) => name);
+// Secrets and files are left out of the stored draft.
+function useFormDraft(template, { earlier, how }) {
+  const secrets = template.fields.filter(({ type }) => ["secret", "file"].includes(type)).map(({ name }) => name);
   const key = JSON.stringify(["draft", ui.useUser().user, template.uid, earlier, how]);
-  const draft = useDraft(key, { entered: template.earlierValues, failedHostsOnly: false }, secrets);
-  const isResuming = Boolean(earlier) && how === "resume";
-  const created = unanswered.suffix() && template.alreadyMade;
-  const locked = fields.filter(({ isLocked }) => isLocked).map((field) => [field.name, field.default]);
-  const entered = { ...draft.entered, ...Object.fromEntries(locked) };
-  const values = { ...Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined])), ...entered };
-  const body = { earlier, how, values: valuesToSend(fields, entered) };
-  const verb = isResuming ? "Resume" : approval ? "Request approval" : "Launch";
-  const submission = useSubmission(form, { template, values, body, draft, unanswered, onUnanswered });
-  const { errors, isBusy } = submission;
-  const source = hostSource(template, values);
+  const choices = { failedHostsOnly: false, latest: false, timing: initialTiming(template.earlierStart) };
+  return useDraft(key, { entered: template.earlierValues, ...choices }, secrets);
+}
 
-  function submit(event) {
-    event.preventDefault();
-    if (isBusy || !template.canLaunch) return;
-    // A Job may have a field for hosts and one for a pattern, and either keeps it from running on all hosts.
-    const isNarrowed = fields.some(({ name, use }) => ["hosts", "limit"].includes(use) && values[name]?.length);
-    const emptyHosts = !isNarrowed && fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
-    emptyHosts && !isResuming && !created ? submission.launchOnAllHosts(emptyHosts, verb) : submission.launch();
-  }
-  function renderField(field) {
+// A Job may have a field for hosts and one for a pattern, and either keeps it from running on all hosts.
+function findEmptyHostsField(fields, values) {
+  const isNarrowed = fields.some(({ name, use }) => ["hosts", "limit"].includes(use) && values[name]?.length);
+  return !isNarrowed && fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
+}
+
+function Fields({ template, fields, entered, values, draft, submission }) {
+  const source = hostSource(template, values), { errors } = submission;
+  // Another value of an earlier field can change the Inventory too, so the list of hosts is what is watched here.
+  const lastInventory = useRef(source.inventory);
+  useLayoutEffect(() => {
+    if (lastInventory.current === source.inventory) return;
+    lastInventory.current = source.inventory;
+    draft.change((last) => ({ entered: withoutPickedHosts(fields, last.entered) }));
+  }, [source.inventory]);
+  return fields.map((field) => {
     const { name } = field, problem = Object.hasOwn(errors, name) ? errors[name] : undefined;
     const onLeave = () => Object.hasOwn(entered, name) && submission.checkField(name);
     function onChange(value) {
-      const others = (last) => field.use === "inventory" ? withoutPickedHosts(fields, last.entered) : last.entered;
-      draft.change((last) => ({ entered: { ...others(last), [name]: value } }));
-      submission.setError(name);
+      draft.change((last) => ({ entered: { ...last.entered, [name]: value } }));
+      for (const one of fields) if (one === field || one.dependsOn.includes(name)) submission.setError(one.name);
     }
     return html`<${Field} key=${name} value=${values[name]} ...${{ field, source, problem, onLeave, onChange }} />`;
-  }
+  });
+}
+
+// The Template may have changed a moment ago, and the server then refuses a field that the form does not show yet.
+function findUnshownError(errors, fields) {
+  const name = Object.keys(errors).find((name) => errors[name] && !fields.some((field) => field.name === name));
+  return name && name !== START_ERROR && { message: `“${name}”: ${errors[name]}` };
+}
+
+function Form({ template, query: { earlier, how }, unanswered, onUnanswered, onReset }) {
+  const form = useRef(), draft = useFormDraft(template, { earlier, how });
+  const isResuming = Boolean(earlier) && how === "resume";
+  const created = unanswered.suffix() && template.alreadyMade;
+  const locked = template.fields.filter(({ isLocked }) => isLocked).map((field) => [field.name, field.default]);
+  const settings = { earlier, how, ...timingToSend(draft.timing, template) };
+  const live = useLiveForm(template, settings, { ...draft.entered, ...Object.fromEntries(locked) });
+  const { fields, entered } = live;
+  const values = { ...Object.fromEntries(fields.map((field) => [field.name, field.default ?? undefined])), ...entered };
+  const body = { ...settings, values: valuesToSend(fields, entered) };
+  const verb = isResuming ? "Resume" : template.approval ? "Request approval" : settings.start ? "Schedule" : "Launch";
+  const submission = useSubmission(form, { template, values, body, draft, unanswered, onUnanswered });
+  // A submission waits until the fields have followed the last change, or it would send values that no longer apply.
+  const [isWanted, setIsWanted] = useState(false);
+  useLayoutEffect(() => {
+    if (!isWanted || !live.isSettled) return;
+    setIsWanted(false);
+    const emptyHosts = !isResuming && !created && findEmptyHostsField(fields, values);
+    emptyHosts ? submission.launchOnAllHosts(emptyHosts, verb) : submission.launch();
+  }, [isWanted, live.isSettled]);
+  const isBusy = isWanted || submission.isBusy;
+  const submit = (event) => (event.preventDefault(), isBusy || setIsWanted(template.canLaunch));
   const onDismissed = () => (submission.clear(), onUnanswered());
   return html`
     <form ref=${form} class="card form" novalidate onSubmit=${submit} onKeyDown=${chooseOnEnter}>
-      ${earlier && html`<${OriginNote} ...${{ earlier, isResuming, removed }} />`}
+      ${earlier && html`<${OriginNote} removed=${template.removed} ...${{ earlier, isResuming }} />`}
       ${draft.isRestored && !created && html`
         <${Note} verb="Discard them" onClick=${() => (draft.discard(), onReset())}>Your unsent changes are shown.<//>
       `}
-      ${fields.map(renderField)}
-      ${template.hasFailedHosts && html`<${FailedHostsOnly} draft=${draft} />`}
+      <${Fields} ...${{ template, fields, entered, values, draft, submission }} />
+      <${ResumeChoices} ...${{ template, draft }} />
       ${!fields.length && !isResuming && html`<p class="muted">There is nothing to fill in.</p>`}
+      ${template.canLaunch && template.isLaunchable &&
+        html`<${Timing} answer=${live.answer} ...${{ template, draft, submission }} />`}
       ${created && html`<${AlreadySentNote} launch=${created} ...${{ unanswered, onDismissed }} />`}
-      <${ui.ErrorNotice} error=${submission.error} />
+      <${ui.ErrorNotice} error=${submission.error ?? findUnshownError(submission.errors, fields)} />
       <div class="bar">
         ${template.canLaunch && template.isLaunchable &&
           html`<button class="primary" aria-disabled=${isBusy}>${verb}</button>`}

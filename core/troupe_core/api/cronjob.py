@@ -7,8 +7,9 @@ from pydantic import Field
 
 from troupe_core import API_VERSION, CREATED_BY, CRON_LABEL, NAMING, TRIGGER_ANNOTATION
 from troupe_core.api.common import INT32, Labels, Model, Moment, Status, exactly_one, rules
+from troupe_core.api.holds import inherit_labels
 from troupe_core.api.job import Job
-from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
+from troupe_core.api.job_spec import JobSpec, refine_embedded_job
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.run_request import RunAnswer, RunRequest, find_request
@@ -97,7 +98,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:
-        drop_resolved_inventories(spec["properties"]["jobTemplate"]["properties"]["spec"])
+        refine_embedded_job(spec["properties"]["jobTemplate"]["properties"]["spec"])
 
     @property
     def actor(self) -> str:
@@ -152,8 +153,7 @@ class CronJob(Resource[CronJobSpec, CronJobStatus]):
         given = template.get("metadata", {})
         # The admission policy lets the operator write any user's name, so the template must not supply one.
         annotations = {key: value for key, value in given.get("annotations", {}).items() if key not in NAMING}
-        own |= {
-            "labels": given.get("labels", {}) | {CRON_LABEL: self.name},
-            "annotations": annotations | ({CREATED_BY: by} if by else {}),
-        }
+        labels = given.get("labels", {}) | {CRON_LABEL: self.name}
+        annotations |= inherit_labels([self.metadata.labels], labels) | ({CREATED_BY: by} if by else {})
+        own |= {"labels": labels, "annotations": annotations}
         return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": naming | own, "spec": template["spec"]}

@@ -1277,8 +1277,51 @@ spec:
                   its hosts.
               key:
                 type: object
-                description: The public key, as a JWK, to which secret parameters are encrypted.
+                description: The public key, as a JWK, to which secret parameters and files are encrypted.
                 x-kubernetes-preserve-unknown-fields: true
+              windows:
+                properties:
+                  specs:
+                    description: The spec of each MaintenanceWindow that selects one of the Jobs, by name.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  jobs:
+                    description: The Jobs that those windows select. Of several that are selected alike, only the first is
+                      listed.
+                    items:
+                      description: One of the Template's Jobs that a window selects.
+                      properties:
+                        step:
+                          type: string
+                          description: The step that runs the Job. Omitted if the Template has no steps.
+                        later:
+                          type: boolean
+                          description: Whether the step waits for another Job, so that it is not known when it will be due.
+                        labels:
+                          description: The labels of the Job's Templates, the outermost first. Only the keys by which the
+                            windows select are here.
+                          items:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          type: array
+                        check:
+                          type: boolean
+                          description: Whether the Job runs in check mode, which no window holds, if `checkParameter` has
+                            no value.
+                        checkParameter:
+                          type: string
+                          description: The parameter with which a launcher chooses check mode.
+                      required:
+                      - labels
+                      type: object
+                    type: array
+                required:
+                - specs
+                - jobs
+                type: object
+                description: The maintenance windows that cover the Template, so that a form can say when its Launch would
+                  be held.
             type: object
             description: What the operator has observed.
             default:

@@ -6,10 +6,11 @@ from pydantic import Field
 
 from troupe_core.api.common import INT32, AnyValue, Model, ObjectName, Ref, ShortName, Status, exactly_one, rules
 from troupe_core.api.job import LogAccess
-from troupe_core.api.job_spec import JobSpec, drop_resolved_inventories
+from troupe_core.api.job_spec import JobSpec, refine_embedded_job
 from troupe_core.api.parameter import Choices, Description, Found, FoundChoices, Parameter
 from troupe_core.api.resource import Body, Column, Resource
 from troupe_core.api.states import Reason
+from troupe_core.api.template_windows import TemplateWindows
 from troupe_core.values import host_patterns
 
 MAX_PARAMETERS = 64
@@ -160,7 +161,9 @@ class TemplateStatus(Status):
     host_parameters: list[str] | None = None
     """The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all its hosts."""
     key: dict[str, Any] | None = None
-    """The public key, as a JWK, to which secret parameters are encrypted."""
+    """The public key, as a JWK, to which secret parameters and files are encrypted."""
+    windows: TemplateWindows | None = None
+    """The maintenance windows that cover the Template, so that a form can say when its Launch would be held."""
 
 
 class Template(Resource[TemplateSpec, TemplateStatus]):
@@ -179,7 +182,12 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
 
     @classmethod
     def refine_schema(cls, spec: Body) -> None:
-        drop_resolved_inventories(spec["properties"]["job"])
+        refine_embedded_job(spec["properties"]["job"])
+
+    @property
+    def intent(self) -> object:
+        """Includes the labels, by which maintenance windows select the Template."""
+        return super().intent, self.metadata.labels
 
     @property
     def parameters(self) -> dict[str, Parameter]:
@@ -233,4 +241,5 @@ class Template(Resource[TemplateSpec, TemplateStatus]):
 
     @property
     def step_templates(self) -> list[str]:
+        """The Templates that this workflow's own steps run."""
         return list(dict.fromkeys(step.template_ref.name for step in self.spec.steps or [] if step.template_ref))

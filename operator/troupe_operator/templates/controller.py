@@ -10,6 +10,7 @@ from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
 from troupe_core.launching import validation
@@ -28,6 +29,7 @@ from troupe_operator.jobs.resource_writes import suppress_refusal
 from troupe_operator.sources.host_offers import access_for
 from troupe_operator.sources.refresher import RefreshState
 from troupe_operator.templates.choices import ChoicesFinder, NoNewChoicesError
+from troupe_operator.templates.windows import describe_windows
 
 # The operator has no right to watch ConfigMaps and Secrets, so a Template that depends on them is polled.
 POLL_SECONDS = 10
@@ -60,6 +62,7 @@ class TemplateController(Component):
         self._store.request_reconcile = lambda key: self._queue.add_after(key, 0.3)
         self.stores[Job].listeners.append(lambda change: self._on_child_change(change.resource))
         self.stores[Launch].listeners.append(lambda change: self._on_child_change(change.resource))
+        self.stores[MaintenanceWindow].listeners.append(self._on_window_change)
         on_definition_change(self.stores, lambda namespace: self._waiters.wake(definitions_in(namespace)))
 
     async def run(self) -> None:
@@ -75,6 +78,10 @@ class TemplateController(Component):
             self._queue.add(template.key)
         if change.is_deletion or change.is_new_intent:
             self._waiters.wake(f"template {template.key}")
+
+    def _on_window_change(self, change: Change[MaintenanceWindow]) -> None:
+        if change.is_deletion or change.is_new_intent:
+            self._waiters.wake(definitions_in(change.resource.namespace))
 
     def _on_child_change(self, child: Job | Launch) -> None:
         labels = child.metadata.labels
@@ -172,6 +179,7 @@ class TemplateController(Component):
             choices=found or None,
             log=access_for(self.context, template) if has_choices else None,
             host_parameters=validation.host_parameters(template, steps) or None,
+            windows=describe_windows(self.stores[MaintenanceWindow], template, steps),
             key=TemplateKey(self.cipher, template.namespace, template.name).public() if has_secret else None,
         )
         if not found:

@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from troupe_core import API_VERSION, WRONG_LOG_KEY
+from troupe_core.api.holds import inherit_labels
 from troupe_core.api.job import RERUN_OF, Job
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Result
@@ -132,10 +133,11 @@ async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None)
             spec["dependsOn"] = kept
         if kept != needs or job.spec.inherits_from:
             spec["inheritsFrom"] = reference
+    labels = {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)}
     metadata = {
         "generateName": generate_name_prefix(job.original_name),
         "namespace": job.namespace,
-        "labels": {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)},
-        "annotations": {RERUN_OF: job.original_name},
+        "labels": labels,
+        "annotations": {RERUN_OF: job.original_name} | inherit_labels(job.label_sources, labels),
     }
     return {"apiVersion": API_VERSION, "kind": Job.kind, "metadata": metadata, "spec": spec}

@@ -62,10 +62,10 @@ def test_a_time_that_is_wrong_or_ambiguous_is_refused(text, message):
 
 def test_the_command_shows_the_time_with_its_zone_and_refuses_the_past(cluster):
     cluster.add(template(), state())
-    flags = "--at", "2227-03-06 22:00", "--starting-deadline", "30m", "--override-windows"
+    flags = "--at", "2127-03-06 22:00", "--starting-deadline", "30m", "--override-windows"
     result = run(cluster, "launch", "it", *flags, "--dry-run", "-o", "json")
-    assert "2227-03-06 22:00 CET (UTC+01:00) in this machine's time zone" in result.stderr
-    expected = {"startAt": "2227-03-06T21:00:00Z", "startingDeadlineSeconds": 1800, "overrideWindows": True}
+    assert "2127-03-06 22:00 CET (UTC+01:00) in this machine's time zone" in result.stderr
+    expected = {"startAt": "2127-03-06T21:00:00Z", "startingDeadlineSeconds": 1800, "overrideWindows": True}
     assert json.loads(result.stdout)["spec"].items() >= expected.items()
     assert "in the past" in refusal(cluster, "launch", "it", "--at", "2020-03-06 22:00")
     assert "needs --at" in refusal(cluster, "launch", "it", "--starting-deadline", "5m")
@@ -77,10 +77,10 @@ def test_the_form_needs_a_whole_future_time_and_is_not_sent_twice_with_another(c
         return ask(cluster, templates.launch_template, "it", {"values": {}, "suffix": "abc123", "start": start})
 
     cluster.add(template(), state())
-    for refused in (submit(""), submit("2227-03-06T22:00", ""), submit("2020-03-06T22:00")):
+    for refused in (submit(""), submit("2127-03-06T22:00", ""), submit("2020-03-06T22:00")):
         assert list(refused["errors"]) == ["troupe_start"]
-    assert submit("2227-03-06T22:00") == submit("2227-03-06T22:00")
+    assert submit("2127-03-06T22:00") == submit("2127-03-06T22:00")
     (launch,) = cluster.stored(Launch)
-    assert (launch.body["spec"]["startAt"], launch.spec.starting_deadline_seconds) == ("2227-03-06T13:00:00Z", 300)
+    assert (launch.body["spec"]["startAt"], launch.spec.starting_deadline_seconds) == ("2127-03-06T13:00:00Z", 300)
     with pytest.raises(DeclinedError, match="sent already"):
-        submit("2227-03-07T22:00")
+        submit("2127-03-07T22:00")

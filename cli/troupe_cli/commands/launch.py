@@ -67,6 +67,7 @@ async def command(session: Session, template: str, arguments: tuple[str, ...], *
     found = await templates.wait_for_template(session, template)
     given = values.complete_values(found, values.parse_flags(found, arguments, flags["files"]))
     launch = await new_launch(session, found, given, flags["name"], ttlSecondsAfterFinished=flags["ttl"], **timing)
+    templates.warn_of_holds(found, given, timing)
     return await start(session, [launch], flags)
 
 

@@ -1,6 +1,5 @@
 """The flags that say when a Launch or a Job may start: `--at`, `--starting-deadline` and `--override-windows`."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import click
@@ -21,7 +20,7 @@ def timing_flags(command: Command) -> Command:
 
 def timing_spec(flags: dict[str, Any]) -> dict[str, Any]:
     """Returns the fields of the spec that the timing flags set, and says on stderr how `--at` was understood."""
-    from troupe_core.client.start_times import check_not_past, parse_start_time, split_zone
+    from troupe_core.client.start_times import check_start_time, parse_start_time, split_zone
     from troupe_core.values.local_time import format_local_time
 
     spec: dict[str, Any] = {"overrideWindows": True} if flags["override_windows"] else {}
@@ -31,7 +30,7 @@ def timing_spec(flags: dict[str, Any]) -> dict[str, Any]:
         spec["startingDeadlineSeconds"] = int(deadline)
     if flags["at"] is None:
         return spec
-    check_not_past(start_at := parse_start_time(flags["at"]), datetime.now(UTC))
+    check_start_time(start_at := parse_start_time(flags["at"]))
     clock, zone = split_zone(flags["at"])
     given = f"{clock} {zone}, which is " if zone else ""
     print_stderr(f"the start time is {given}{format_local_time(start_at)} in this machine's time zone")

@@ -22,6 +22,7 @@ from troupe_core.client.rerun import future_start
 from troupe_core.client.session import Session
 from troupe_core.client.template_folders import folder_of, folder_order, is_hidden
 from troupe_core.kube.client import ApiError
+from troupe_core.launching.parameters import Values
 from troupe_core.values.phrases import counted
 
 STATUS_WAIT_SECONDS = 10
@@ -74,6 +75,17 @@ async def wait_for_template(session: Session, name: str) -> Template:
     if template.state[0] != Reason.READY:
         print_stderr(colourize(f"{name}: {template.state[1]}", "yellow"))
     return template
+
+
+def warn_of_holds(template: Template, given: Values, timing: Body) -> None:
+    """Says which maintenance windows would hold the Launch, and until when."""
+    if not template.status.windows:
+        return
+    # The libraries for schedules are slow to import, and most Templates have no window.
+    from troupe_core.client.launch_holds import expect_holds
+
+    for expected in expect_holds(template, given, timing):
+        print_stderr(colourize(f"{template.name}: {expected.describe()}", "yellow"))
 
 
 async def build_launch_rerun(

@@ -1,8 +1,9 @@
 """Turns the date, time and zone that a user has typed into the `startAt` of a Launch or a Job."""
 
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, tzinfo
 
+from troupe_core.api.holds import why_start_time_is_wrong
 from troupe_core.runtime.errors import DeclinedError, NotUsableError
 from troupe_core.schedules.schedule import find_zone
 
@@ -56,7 +57,9 @@ def parse_start_time(text: str) -> datetime:
     return moments[0].astimezone(UTC)
 
 
-def check_not_past(start_at: datetime, now: datetime) -> None:
-    """Refuses a past time, which is probably a mistyped date. The present minute still counts as now."""
-    if start_at <= now - timedelta(minutes=1):
+def check_start_time(start_at: datetime) -> None:
+    """Refuses a time that the API server or the operator would refuse, since it is probably a mistyped date."""
+    if start_at.year >= 2200:
+        raise DeclinedError("the start time must be before the year 2200")
+    if why_start_time_is_wrong(start_at, datetime.now(UTC)):
         raise DeclinedError("the start time is in the past; check its date and its time zone")

@@ -1,6 +1,6 @@
 """The part of a launch form that says when the Launch may start: its start time, its deadline and an override."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from pydantic import Field
@@ -8,7 +8,10 @@ from pydantic import Field
 from troupe_core.api.common import INT32, Model
 from troupe_core.api.launch import Launch
 from troupe_core.api.resource import Body
-from troupe_core.client.start_times import check_not_past, parse_start_time
+from troupe_core.api.template import Template
+from troupe_core.client.launch_holds import expect_holds
+from troupe_core.client.start_times import check_start_time, parse_start_time
+from troupe_core.launching.parameters import Values
 from troupe_core.runtime.errors import DeclinedError
 
 # The form's errors are by parameter. No parameter may have a name that starts with `troupe_`.
@@ -38,7 +41,7 @@ class Timing(Model):
         """Returns the start time, if a valid one is entered, and the form's error if not."""
         try:
             if start_at := self.start and self.start.parse():
-                check_not_past(start_at, datetime.now(UTC))
+                check_start_time(start_at)
         except DeclinedError as error:
             return None, {START_ERROR: str(error)}
         return start_at, {}
@@ -50,6 +53,13 @@ class Timing(Model):
             "startingDeadlineSeconds": self.start and self.start.deadline_seconds,
             "overrideWindows": self.override_windows or None,
         }
+
+    def describe_holds(self, template: Template, values: Values) -> list[Body]:
+        """Says which maintenance windows would hold the Launch. The browser writes the times in its own zone."""
+        return [
+            one.hold.wire() | {"subject": one.subject, "missesDeadline": one.misses_deadline}
+            for one in expect_holds(template, values, self.to_spec())
+        ]
 
     def is_that_of(self, launch: Launch) -> bool:
         return all(launch.body["spec"].get(name) == value for name, value in self.to_spec().items())

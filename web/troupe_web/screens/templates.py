@@ -25,7 +25,7 @@ from troupe_web.context import RequestContext
 from troupe_web.rows import build_row, identity_fields
 from troupe_web.screens.form_fields import EnteredValue, field_json, find_errors, parse_values, state_json, to_entered
 from troupe_web.screens.form_timing import Timing
-from troupe_web.screens.launches import find_resuming_launch, may_launch
+from troupe_web.screens.launches import find_resuming_launch, may_launch, may_override
 from troupe_web.viewer import ForbiddenError
 
 Suffix = Annotated[str, Field(pattern="^[0-9a-f]{6}$")]
@@ -144,6 +144,8 @@ async def get_form(context: RequestContext) -> object:
         "hasFailedHosts": bool(resumed and any(step.has_failed and step.hosts for step in resumed.steps)),
         "hasBranchesLeft": bool(resumed and launches.has_branches_left(resumed)),
         "alreadyMade": created and identity_fields(created),
+        "hasWindows": bool(template.status.windows),
+        "canOverride": bool(template.status.windows) and await may_override(context.viewer),
         "isLaunchable": template.is_launchable,
         "canLaunch": await may_launch(context.viewer, template.name),
     }
@@ -161,14 +163,17 @@ async def _get_launchable_template(context: RequestContext) -> Template:
 async def validate_form(context: RequestContext) -> object:
     """Checks the entered values without launching, so that the page can follow while the user fills it in.
 
-    `dependent` has the present state of each field that depends on another.
+    `dependent` has the present state of each field that depends on another, and `holds` the maintenance windows that
+    would hold the Launch.
     """
     body, template = await context.parse_body(FormBody), await _get_launchable_template(context)
     form, values = await _build_form(context, template, body), parse_values(template, body.values)
     fields = await asyncio.to_thread(_resolve, template, form, values)
     start_at, start_error = body.check_start()
     dependent = {name for name, one in form.declared.items() if one.depends_on}
+    is_covered = template.status.windows and not start_error
     details = {
+        "holds": is_covered and await asyncio.to_thread(body.describe_holds, template, values),
         "dependent": {one.parameter.name: state_json(one) for one in fields if one.parameter.name in dependent},
         "startAt": start_at and start_at.isoformat(),
     }

@@ -35,8 +35,8 @@ export function useLiveForm(template, settings, typed) {
     .filter(({ applies }) => applies);
   const entered = withoutOtherChoices(fields, typed);
   const deciding = new Set(template.fields.flatMap(({ dependsOn }) => dependsOn));
-  // Windows do not hold a Launch in check mode.
-  const watched = fields.filter(({ name, use }) => deciding.has(name) || use === "check");
+  // Windows do not hold a Launch in check mode, which a boolean may choose.
+  const watched = fields.filter(({ name, type }) => deciding.has(name) || (template.hasWindows && type === "boolean"));
   const body = { ...settings, values: valuesToSend(watched, entered) }, key = JSON.stringify(body);
   const isAsked = template.canLaunch && Boolean(deciding.size || settings.start || template.hasWindows);
   // Each poll gives a new `template`, so refreshed choices and a window that has opened arrive too.

@@ -51,10 +51,14 @@ function StartFields({ timing, change, startAt, problem }) {
   `;
 }
 
-function HoldNotice({ hold: { cause, until, missesDeadline } }) {
-  const end = until ? html`until <${ZonedTime} time=${until} />` : "and no opening is in sight";
+function HoldNotice({ hold: { subject, window: name, invalid, until, missesDeadline } }) {
+  const cause = `${subject} held by the maintenance window “${name}”`;
+  const unknown = invalid
+    ? " until a mistake in that window is corrected"
+    : ", and no time is known at which it may start";
+  const end = until ? html`${" until "}<${ZonedTime} time=${until} />` : unknown;
   const outcome = missesDeadline && " That is too late for its deadline, so it would fail.";
-  return html`<p class="notice" role="status">${toSentence(cause)} ${end}.${outcome}</p>`;
+  return html`<p class="notice" role="status">${toSentence(cause)}${end}.${outcome}</p>`;
 }
 
 // `answer` is the server's reply to the form as it is now.

@@ -1,17 +1,19 @@
-"""Prints a Project, an Inventory or a CronJob in detail, for `troupe get`."""
+"""Prints a Project, an Inventory, a CronJob or a MaintenanceWindow in detail, for `troupe get`."""
 
 from troupe_cli import render
 from troupe_cli.terminal import colourize, print_line
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import playbook_name
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.project import Project
 from troupe_core.api.resource import AnyResource
 from troupe_core.api.states import Reason
 from troupe_core.client.origins import describe_inventory, describe_source
 from troupe_core.values.durations import format_duration
+from troupe_core.values.local_time import format_local_time
 
-KINDS = (Project, Inventory, CronJob)
+KINDS = (Project, Inventory, CronJob, MaintenanceWindow)
 HEALTHY_REASONS = (Reason.READY, Reason.SCHEDULED)
 
 
@@ -58,7 +60,7 @@ def _print_cron_job(cron_job: CronJob) -> None:
     spec, status = cron_job.spec, cron_job.status
     job = cron_job.body["spec"].get("jobTemplate", {}).get("spec", {})
     fields = {
-        "Schedule": f"{spec.schedule} ({spec.time_zone})",
+        "Schedule": f"{cron_job.schedule_text} ({cron_job.time_zone})",
         "Suspended": spec.suspend and "yes",
         "Concurrency": spec.concurrency_policy,
         "Template": spec.launch and spec.launch.template_ref.name,
@@ -73,6 +75,22 @@ def _print_cron_job(cron_job: CronJob) -> None:
     render.print_fields(_common_fields(cron_job) | fields)
 
 
+def _print_window(window: MaintenanceWindow) -> None:
+    spec, status = window.effective_spec, window.status
+    when = f"{spec.start} until {spec.end}" if spec.start else " ".join((spec.schedule or spec.rrule or "").split())
+    labels = ", ".join(f"{key}={value}" for key, value in spec.match_labels.items())
+    fields = {
+        "Type": spec.type,
+        "Schedule": when and (when if "TZID=" in when else f"{when} ({spec.time_zone})"),
+        "Duration": spec.duration,
+        "Selects": labels or "all Jobs and Launches of the namespace",
+        "Open": status.open is not None and ("yes" if status.open else "no"),
+        "Next opens": status.next_open_time and format_local_time(status.next_open_time),
+        "Next closes": status.next_close_time and format_local_time(status.next_close_time),
+    }
+    render.print_fields(_common_fields(window) | fields)
+
+
 def describe(one: AnyResource) -> None:
     match one:
         case Project():
@@ -81,3 +99,5 @@ def describe(one: AnyResource) -> None:
             _print_inventory(one)
         case CronJob():
             _print_cron_job(one)
+        case MaintenanceWindow():
+            _print_window(one)

@@ -7,6 +7,7 @@ from tests.support.memory_cluster import LONG_AGO, state
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.project import Project
 
 SOURCE = {"git": {"url": "https://git.example/ops", "ref": "main"}}
@@ -55,3 +56,11 @@ def test_a_cronjob_shows_what_it_runs_and_when(cluster):
         ["eu, lab"],
     )
     assert shown(cluster, "cronjob/weekly")["Template:"] == ["patch"]
+
+
+def test_a_maintenance_window_is_shown_with_what_it_selects_and_its_next_opening(cluster):
+    status = state(open=False, nextOpenTime="2027-06-15T12:00:00Z")
+    cluster.put(MaintenanceWindow, "night", status, type="Allow", rrule="FREQ=DAILY;BYHOUR=12", duration="6h")
+    found = shown(cluster, "tmw/night")
+    assert (found["Schedule:"], found["Open:"]) == (["FREQ=DAILY;BYHOUR=12 (UTC)"], ["no"])
+    assert found["Selects:"][0].startswith("all Jobs") and found["Next opens:"][0].startswith("2027-06-1")

@@ -13,6 +13,7 @@ from troupe_core.api.cronjob import CronJob
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job, LogAccess, playbook_name
 from troupe_core.api.launch import Launch
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.project import Project
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.runner import Runner
@@ -53,6 +54,8 @@ class ListRow:
     """Whether this is an internal Job, which lists hosts or records a step's inputs, and has not failed."""
     inventories: frozenset[str] = frozenset()
     """The Inventories that this Template names or offers."""
+    resource: AnyResource | None = None
+    """The resource itself, if the timeline may need it."""
 
 
 def pick_fields(body: Body, *names: str) -> Body:
@@ -114,6 +117,12 @@ def _state_fields(one: AnyResource) -> Body:
     return dict(zip(("reason", "message"), one.state, strict=True))
 
 
+def _if_timed(one: Job | Launch) -> Job | Launch | None:
+    """Returns a Job or Launch that has its own `startAt` and has not ended."""
+    is_timed = "startAt" in one.body["spec"] and not (one.is_final or one.spec_error or one.owner(Launch.kind))
+    return one if is_timed else None
+
+
 def _job_row(job: Job) -> ListRow:
     spec, status = job.body["spec"], job.body.get("status", {})
     shown = status_fields(job) | pick_fields(status, "runner", "hosts", "slices", "progress", "arrival")
@@ -125,7 +134,7 @@ def _job_row(job: Job) -> ListRow:
     task = status.get("progress", {}).get("task")
     parameters = _format_assignments(spec.get("parameters", {}))
     words = playbook_name(spec["playbook"]), status.get("runner"), task, *hosts, *parameters
-    return _build_row(job, shown, *words, log=log, is_routine=is_routine)
+    return _build_row(job, shown, *words, log=log, is_routine=is_routine, resource=_if_timed(job))
 
 
 def _launch_row(launch: Launch) -> ListRow:
@@ -137,7 +146,7 @@ def _launch_row(launch: Launch) -> ListRow:
     shown["resumes"] = launch.spec.resumes.name if launch.spec.resumes and launch.steps else None
     waits = not launch.spec.abort and any(step.awaits_approval for step in launch.steps)
     words = template, shown["parameters"], *_format_assignments(values)
-    return _build_row(launch, shown, *words, waiting=launch if waits else None)
+    return _build_row(launch, shown, *words, waiting=launch if waits else None, resource=_if_timed(launch))
 
 
 def _template_row(template: Template) -> ListRow:
@@ -145,7 +154,13 @@ def _template_row(template: Template) -> ListRow:
     steps = spec.get("steps", [])
     shown = _state_fields(template) | pick_fields(spec, "description")
     shown |= {"steps": len(steps), "needsApproval": any("approval" in one for one in (spec, *steps))}
-    return _build_row(template, shown, spec.get("description"), inventories=frozenset(offered_inventories(template)))
+    return _build_row(
+        template,
+        shown,
+        spec.get("description"),
+        inventories=frozenset(offered_inventories(template)),
+        resource=template,
+    )
 
 
 def _inventory_row(inventory: Inventory) -> ListRow:
@@ -156,14 +171,15 @@ def _inventory_row(inventory: Inventory) -> ListRow:
 
 def _cron_job_row(cron_job: CronJob) -> ListRow:
     spec = cron_job.body["spec"]
-    shown = _state_fields(cron_job) | pick_fields(spec, "schedule", "timeZone", "suspend")
+    shown = _state_fields(cron_job) | pick_fields(spec, "suspend")
+    shown |= {"schedule": cron_job.schedule_text[:MESSAGE_CHARS], "timeZone": cron_job.time_zone}
     shown |= pick_fields(cron_job.body.get("status", {}), "nextScheduleTime", "lastScheduleTime")
     shown["isStalled"] = any(one.type == "Stalled" and one.status == "True" for one in cron_job.status.conditions or [])
     if "launch" in spec:
         shown["template"] = spec["launch"]["templateRef"]["name"]
     else:
         shown["playbook"] = playbook_name(spec["jobTemplate"]["spec"]["playbook"])
-    return _build_row(cron_job, shown, shown.get("template"), shown.get("playbook"))
+    return _build_row(cron_job, shown, shown.get("template"), shown.get("playbook"), resource=cron_job)
 
 
 def _runner_row(runner: Runner) -> ListRow:
@@ -186,6 +202,8 @@ def build_row(one: AnyResource) -> ListRow:
             return _inventory_row(one)
         case CronJob():
             return _cron_job_row(one)
+        case MaintenanceWindow():
+            return _build_row(one, _state_fields(one), one.body["spec"]["type"], resource=one)
         case Runner():
             return _runner_row(one)
     return ListRow(identity_fields(one))

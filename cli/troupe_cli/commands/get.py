@@ -1,4 +1,4 @@
-"""`troupe get`, which lists Jobs, or describes one Job, Launch, Project, Inventory or CronJob.
+"""`troupe get`, which lists Jobs, or describes one Job, Launch, Project, Inventory, CronJob or MaintenanceWindow.
 
 A Job's status has only counts of hosts, so the result of each host is fetched from the operator's log port.
 """
@@ -59,7 +59,7 @@ async def command(
 ) -> None:
     """List Jobs, or show a Job with its hosts or a Launch with its steps.
 
-    KIND is launch, project, inventory or cronjob.
+    KIND is launch, project, inventory, cronjob or maintenancewindow.
     If a Job or Launch waits or has not succeeded, the last lines say why, and what to do.
     """
     from troupe_cli import advice, describe, job_profile

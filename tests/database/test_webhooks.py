@@ -1,4 +1,4 @@
-"""Tests the webhook listener over real HTTP with a real database. Launches go into a list instead of an API server."""
+"""Tests the webhook listener over real HTTP with a real database, and a MemoryCluster for its Launches."""
 
 import asyncio
 import contextlib
@@ -8,6 +8,7 @@ import itertools
 import json
 import time
 from datetime import UTC, datetime
+from unittest import mock
 from urllib.parse import urlencode
 
 import aiohttp
@@ -18,7 +19,9 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
 from tests.support.database import CIPHER, resource, with_database
+from tests.support.memory_cluster import MemoryCluster
 from tests.support.operator_context import operator_context
+from troupe_core.api.launch import Launch
 from troupe_core.api.template import Template
 from troupe_core.kube.client import ApiError
 from troupe_core.launching import validation
@@ -31,6 +34,7 @@ TOKEN = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 PUSH = {"ref": "refs/heads/main", "after": "abc", "object_kind": "push"}
 ON_MAIN = {"match": {"event": ["push"], "/ref": ["refs/heads/main"]}, "parameters": {"version": "/after"}}
+API_SERVER_AWAY = {("POST", ""): ApiError(0, "away")}
 
 
 def template(kind, declared=({"name": "version"},), **hook):
@@ -47,42 +51,37 @@ def template(kind, declared=({"name": "version"},), **hook):
     return found
 
 
-class Cluster:
-    def __init__(self):
-        self.launches, self.created, self.events, self.is_away = {}, [], [], False
+class Hook:
+    """Sends deliveries to a listener, and reads what it has created in its MemoryCluster."""
 
-    async def of(self, *_):
-        return TOKEN
+    def __init__(self, client, cluster):
+        self._client, self.cluster, self.headers = client, cluster, None
 
-    async def create(self, body):
-        await asyncio.sleep(0)
-        if self.is_away:
-            raise ApiError(0, "away")
-        if body["kind"] == "Event":
-            self.events.append(body["message"])
-        elif (name := body["metadata"]["name"]) not in self.launches:
-            self.launches[name] = body["spec"]
-            self.created.append(body["spec"].get("parameters"))
-            return body
+    async def post(self, body, headers=BEARER, where="/hooks/a/t/it"):
+        data = json.dumps(body).encode() if isinstance(body, dict | list) else body
+        answer = await self._client.post(where, data=data, headers=headers(data) if callable(headers) else headers)
+        self.headers = answer.headers
+        return answer.status, await answer.json()
+
+    @property
+    def launches(self):
+        return self.cluster.stored(Launch)
+
+    @property
+    def created(self):
+        """The parameters of each Launch that has been created."""
+        return [body["spec"].get("parameters") for body in self.cluster.created]
 
 
 @contextlib.asynccontextmanager
 async def listening(db_harness, served):
-    context = operator_context(db=db_harness.db, cipher=CIPHER, kube=(cluster := Cluster()))
+    context = operator_context(db=db_harness.db, cipher=CIPHER, kube=(cluster := MemoryCluster()))
     store = context.stores[Template]
     store.remember(served)
     store.is_listed = True
-    listener = WebhookListener(context, tokens=cluster)
+    listener = WebhookListener(context, tokens=mock.Mock(of=mock.AsyncMock(return_value=TOKEN)))
     async with TestClient(TestServer(listener.application())) as client:
-
-        async def post(body, headers=BEARER, where="/hooks/a/t/it"):
-            data = json.dumps(body).encode() if isinstance(body, dict | list) else body
-            answer = await client.post(where, data=data, headers=headers(data) if callable(headers) else headers)
-            cluster.headers = answer.headers
-            return answer.status, await answer.json()
-
-        cluster.post = post
-        yield cluster
+        yield Hook(client, cluster)
 
 
 def signed(kind, event="push", token=TOKEN, **more):
@@ -128,11 +127,13 @@ async def test_a_push_launches_once_and_only_with_a_valid_signature(db_harness):
             )
 
             answers = await asyncio.gather(*(hook.post(push, signed(kind)) for _ in range(4)))
-            (name,) = hook.launches
+            (launch,) = hook.launches
+            name = launch.name
             assert sorted(status for status, _ in answers) == [200, 200, 200, 201] and {
                 one["launch"] for _, one in answers
             } == {name}
-            assert hook.launches.pop(name)["by"] == "webhook:it" and hook.created == [{"version": str(number)}]
+            assert launch.spec.by == "webhook:it" and hook.created == [{"version": str(number)}]
+            await hook.cluster.delete(launch.body)
             assert (await hook.post(push, signed(kind)))[1]["launch"] == name and not hook.launches
 
 
@@ -160,9 +161,9 @@ async def test_githubs_ping_its_forms_and_bodies_that_are_wrong(db_harness):
 @with_database
 async def test_a_delivery_that_found_the_api_server_away_launches_when_it_is_sent_again(db_harness):
     async with listening(db_harness, template("GitHub", **ON_MAIN)) as hook:
-        hook.is_away = True
+        hook.cluster.answers = API_SERVER_AWAY
         assert (await hook.post(PUSH, signed("GitHub")))[0] == 503
-        hook.is_away = False
+        hook.cluster.answers = {}
         assert [(await hook.post(PUSH, signed("GitHub")))[0] for _ in range(2)] == [201, 200]
 
 
@@ -214,9 +215,9 @@ async def test_no_alert_is_lost_to_a_limit_or_to_a_delivery_that_failed(db_harne
     async with listening(
         db_harness, template("Alertmanager", declared, parameters={"targets": "/commonLabels/host"})
     ) as hook:
-        hook.is_away = True
+        hook.cluster.answers = API_SERVER_AWAY
         assert (await hook.post(group("x1", "y1")))[0] == 503
-        hook.is_away = False
+        hook.cluster.answers = {}
         for delivery in (group("x1"), group("x1", "y1"), group("a1", "b1", "c1")):
             assert (await hook.post(delivery))[0] == 201
         assert [one["targets"] for one in hook.created] == [["x"], ["y"], ["a"], ["b", "c"]]
@@ -358,7 +359,7 @@ async def test_gitlab_gets_200_for_a_refusal_which_becomes_an_event(db_harness):
         refused = {"not JSON": b"{", "nothing at /after": PUSH | {"after": None}, "this minute": PUSH | {"after": "b"}}
         for words, body in refused.items():
             status, answer = await hook.post(body, signed("GitLab"))
-            assert status == 200 and words in answer["message"] and words in hook.events[-1]
+            assert status == 200 and words in answer["message"] and words in hook.cluster.events[-1]["message"]
         assert len(hook.created) == 1
 
 

@@ -1,4 +1,4 @@
-"""The checks of `troupe doctor`: CRDs, the user's rights, the admission policy, the operator, its database, Runners.
+"""The checks of `troupe doctor`: CRDs, rights, the admission policy, the operator, its database, Runners, Notifiers.
 
 A finding that is not "ok" says how to fix the problem. The checks use the user's own rights, so whatever the user may
 not see is reported as a note and not as a failure.
@@ -16,6 +16,7 @@ from troupe_core.api.history import DROP_FROM, HOLD_FROM, MAKE_ROOM
 from troupe_core.api.job import Job, LogAccess
 from troupe_core.api.launch import Launch
 from troupe_core.api.log_request import LogRequest
+from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
@@ -66,6 +67,9 @@ async def run_checks(session: Session) -> AsyncIterator[Finding]:
         yield space
     for finding in await _check_runners(session, access, is_hidden):
         yield finding
+    if not missing and await session.may("list", Notifier.plural):
+        for notifier in await session.list(Notifier):
+            yield _check_notifier(notifier)
 
 
 async def _check_rights(session: Session) -> Finding:
@@ -251,3 +255,13 @@ def _check_runner(runner: Runner) -> Finding:
     }
     level = "note" if state in (Reason.SUSPENDED, Reason.NOT_APPROVED) else "FAIL"
     return Finding(level, "runner", f"{name}: {message}{fixes.get(state, '')}")
+
+
+def _check_notifier(notifier: Notifier) -> Finding:
+    """A Notifier that is not ready fails the check, because nobody hears of failed Jobs while its messages wait."""
+    (state, message), pending = notifier.state, notifier.status.pending
+    text = f"{notifier.name}: {message}" + (f"; {counted(pending, 'message')} waiting" if pending else "")
+    if state == Reason.READY:
+        return Finding("ok", "notifier", text)
+    level = "note" if state == Reason.TEMPLATE_FAILED or not notifier.is_seen else "FAIL"
+    return Finding(level, "notifier", f"{text}; try: troupe notify test -n {notifier.namespace} {notifier.name}")

@@ -21,6 +21,7 @@ from troupe_core.database import jobs, notifications, recovery
 from troupe_core.protocol.inputs import Inputs
 from troupe_operator.notifiers import delivery_queue, destinations, json_webhook, payload
 from troupe_operator.notifiers.addresses import AddressFilter
+from troupe_operator.notifiers.wording import Renderer, Wording
 
 ALLOW_LOOPBACK = AddressFilter((ip_network("127.0.0.1"),))
 
@@ -149,9 +150,10 @@ async def open_destinations(db_harness, *urls):
         inbox = Inbox(cleanup)
         async with json_webhook.filtered_session(ALLOW_LOOPBACK) as session:
             found = destinations.parse("s", "\n".join(urls).replace("{}", inbox.address), "", ALLOW_LOOPBACK, session)
-            names = [one.label for one in found]
+            names, wording = [one.label for one in found], Wording(Renderer(), lambda: None)
             inbox.queues = [
-                delivery_queue.DeliveryQueue(context, notifier, one, one.label, names, lambda *_: None) for one in found
+                delivery_queue.DeliveryQueue(context, notifier, one, one.label, names, wording, lambda *_: None)
+                for one in found
             ]
 
             async def done(condition):

@@ -12,6 +12,7 @@ from troupe_core import API_VERSION, CANNOT_WRITE, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api import crds
 from troupe_core.api.history import History
 from troupe_core.api.job import Job
+from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
 from troupe_core.kube import policy
@@ -199,3 +200,12 @@ def test_the_runner_that_fetches_sources_must_allow_the_namespace(healthy):
     fetcher["spec"]["allowedNamespaces"] = ["a"]
     code, found = doctor(healthy)
     assert code == 0 and "ok git: 2 replicas" in found["runner"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "code", "level"), [("Ready", 0, "ok"), ("TemplateFailed", 0, "note"), ("DeliveryRefused", 1, "FAIL")]
+)
+def test_doctor_fails_for_a_notifier_that_cannot_deliver(healthy, reason, code, level):
+    healthy.put(Notifier, "chat", status=state(reason, "why", pending=2), secretRef={"name": "chat"})
+    exit_code, findings = doctor(healthy)
+    assert exit_code == code and findings["notifier"].startswith(f"{level} chat: why; 2 messages waiting")

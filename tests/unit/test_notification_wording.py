@@ -25,7 +25,7 @@ def queued(*events):
 def test_a_request_for_approval_gives_the_deadline_the_preview_the_values_and_both_commands():
     asked = payload(
         "ApprovalNeeded",
-        approval={"count": 2, "openTime": NOON, "deadline": NOON.replace(hour=18)},
+        approval={"count": 2, "openTime": NOON, "deadline": NOON.replace(hour=18), "instructions": "Check\nit."},
         preview={"total": 3, "ok": 3, "changed": 1, "failed": 0, "unreachable": 0},
         parameters={"version": "1.2", "force": True},
         step="web",
@@ -35,6 +35,7 @@ def test_a_request_for_approval_gives_the_deadline_the_preview_the_values_and_bo
     message = format_message(asked, as_line)
     assert message.lines == [
         "The step web needs 2 approvals by 2026-01-01 18:00 UTC.",
+        "Instructions: Check it.",
         "Its preview would change 1 of 3 hosts.",
         "With: version=1.2, force=true",
     ]

@@ -4,14 +4,16 @@ The operator sends the test notification, so that it uses the real Secret and th
 random id in an annotation of the Notifier, and waits until the status has the results for that id.
 """
 
+import textwrap
+
 import click
 
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Session, name_argument, with_session
 from troupe_cli.terminal import colourize, escape_controls, print_line
 
-# This is longer than the 30 seconds that the operator gives a destination to answer.
-TIMEOUT_SECONDS = 45
+# The operator gives a destination 30 seconds to answer, after it has rendered the templates for up to nine events.
+TIMEOUT_SECONDS = 60
 POLL_SECONDS = 0.2
 LEVEL_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 
@@ -19,7 +21,7 @@ LEVEL_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
 @click.command()
 @with_session
 async def doctor(session: Session) -> int:
-    """Check the CRDs, operator, database, runners and your rights."""
+    """Check the CRDs, operator, database, runners, Notifiers and your rights."""
     from troupe_cli.doctor_checks import run_checks
 
     failed = False
@@ -38,7 +40,10 @@ def notify() -> None:
 @name_argument("notifier")
 @with_session
 async def test(session: Session, notifier: str) -> int:
-    """Send a test notification to each of a Notifier's destinations, and print the results."""
+    """Send a test notification to each of a Notifier's destinations, and print the results.
+
+    If the Notifier has a title or a body, this also prints what they make of sample values.
+    """
     import asyncio
     import secrets
     import time
@@ -54,9 +59,19 @@ async def test(session: Session, notifier: str) -> int:
             raise CommandError("the operator did not answer, or another test replaced this one; try troupe doctor")
         await asyncio.sleep(POLL_SECONDS)
         found = await session.get(Notifier, notifier)
+    for sample in answer.samples or []:
+        if sample.problem:
+            _print_result(f"the templates for {sample.event}", sample.problem)
+        else:
+            print_line(colourize(f"{sample.event}, with sample values:", "dim"))
+            print_line(textwrap.indent(escape_controls(f"{sample.title}\n{sample.body}", colour=False), "    ") + "\n")
     if not answer.results:
         raise CommandError(f"the Notifier '{notifier}' cannot send: {found.state[1]}")
     for one in answer.results:
-        mark = colourize("FAIL", "red") if one.problem else colourize("ok  ", "green")
-        print_line(f"{mark}  " + escape_controls(f"{one.destination}: {one.problem or 'delivered'}", colour=False))
-    return int(any(one.problem for one in answer.results))
+        _print_result(one.destination, one.problem)
+    return int(any(one.problem for one in answer.results) or any(one.problem for one in answer.samples or []))
+
+
+def _print_result(subject: str, problem: str | None) -> None:
+    mark = colourize("FAIL", "red") if problem else colourize("ok  ", "green")
+    print_line(f"{mark}  " + escape_controls(f"{subject}: {problem or 'delivered'}", colour=False))

@@ -53,6 +53,10 @@ class NotifierSpec(Model):
     """
     secret_ref: Ref
     """A Secret labelled `troupe.run/use: notify`, with the destinations in `url`, and optionally a `signing-key`."""
+    title: Annotated[str, Field(max_length=1000)] | None = None
+    """A Jinja template for the title of each message. If it fails or prints nothing, the standard title is sent."""
+    body: Annotated[str, Field(max_length=8000)] | None = None
+    """A Jinja template for the text of each message. If it fails or prints nothing, the standard text is sent."""
 
 
 class TestResult(Model):
@@ -62,11 +66,24 @@ class TestResult(Model):
     """Why the test message did not arrive."""
 
 
+class SampleMessage(Model):
+    event: str
+    """The event that the message is about."""
+    title: str
+    """The title that would be sent."""
+    body: str
+    """The text that would be sent."""
+    problem: str | None = None
+    """Why the templates failed. `title` and `body` are then the standard ones."""
+
+
 class NotifierTest(Model):
     id: str
     """The random id with which `troupe notify test` asked for this test."""
     results: list[TestResult]
     """One result for each destination."""
+    samples: list[SampleMessage] | None = None
+    """If the Notifier has templates, what they make of sample values for each event in `when`."""
 
 
 class NotifierStatus(Status):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 
+from troupe_core.api.common import Condition
 from troupe_core.api.notifier import TEST_ANNOTATION, Notifier, NotifierStatus, NotifierTest, TestResult
 from troupe_core.api.states import Reason
 from troupe_core.database import notifications
@@ -23,6 +24,7 @@ from troupe_operator.notifiers.addresses import AddressFilter
 from troupe_operator.notifiers.delivery_queue import DeliveryQueue
 from troupe_operator.notifiers.destinations import Destination, InvalidUrl
 from troupe_operator.notifiers.failures import FailureKind
+from troupe_operator.notifiers.wording import Renderer, Wording
 
 # The operator has no right to watch Secrets, so it reads each one again at these intervals to find changes.
 RECHECK_SECONDS, RETRY_SECONDS = 30, 5
@@ -36,6 +38,7 @@ class NotifierState:
     """What this operator holds in memory for one Notifier: its Secret's values, its queues and its last test."""
 
     notifier: Notifier
+    wording: Wording
     secret: tuple[str, str] | None = None
     problem: NotUsableError | None = None
     queues: dict[str, DeliveryQueue] = field(default_factory=dict)
@@ -56,6 +59,7 @@ class NotifierController(Component):
         super().__init__(context)
         self._store, self._address_filter = self.stores[Notifier], address_filter
         self._session = json_webhook.filtered_session(address_filter)
+        self._renderer = Renderer()
         self._states: dict[str, NotifierState] = {}
         self._pending: dict[str, int] = {}
         self._to_set_up, self._to_report = WorkQueue(self.set_up, workers=2), WorkQueue(self.report, workers=2)
@@ -136,11 +140,13 @@ class NotifierController(Component):
             self.metrics.notifications.remove_by_labels({"namespace": namespace, "notifier": name})
         if notifier is None:
             return None
-        state = self._states.get(key) or NotifierState(notifier)
+        report = partial(self._to_report.add, key)
+        state = self._states.get(key) or NotifierState(notifier, Wording(self._renderer, report))
         try:
             if notifier.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, notifier.spec_error)
             await notifications.declare_notifier(self.db, notifier)
+            await state.wording.set_templates(notifier)
             await self._open_queues(state, notifier)
         except NotUsableError as problem:
             state.close()
@@ -166,7 +172,7 @@ class NotifierController(Component):
         state.secret, state.invalid_urls = texts, [one for one in found if isinstance(one, InvalidUrl)]
         state.problem = None
         state.queues = {
-            name: DeliveryQueue(self.context, notifier, one, name, [*named], self._on_queue_change)
+            name: DeliveryQueue(self.context, notifier, one, name, [*named], state.wording, self._on_queue_change)
             for name, one in named.items()
             if isinstance(one, Destination)
         }
@@ -178,14 +184,15 @@ class NotifierController(Component):
             in_background(self._test(state, test_id))
 
     async def _test(self, state: NotifierState, test_id: str) -> None:
+        samples, rendered = await state.wording.render_samples(state.notifier, self.context.console_url)
         queues = [*state.queues.values()]
-        problems = await asyncio.gather(*(queue.test(state.notifier) for queue in queues))
+        problems = await asyncio.gather(*(queue.test(state.notifier, rendered) for queue in queues))
         results = [
             TestResult(destination=queue.destination.label, problem=problem)
             for queue, problem in zip(queues, problems, strict=True)
         ]
         results += [TestResult(destination=one.label, problem=one.problem) for one in state.invalid_urls]
-        state.test = NotifierTest(id=test_id, results=results)
+        state.test = NotifierTest(id=test_id, results=results, samples=samples or None)
         self._to_report.add(state.notifier.key)
 
     async def report(self, key: str) -> float | None:
@@ -198,7 +205,7 @@ class NotifierController(Component):
         deliveries = (old.last_delivery_time, *(queue.delivered_at for queue in state.queues.values()))
         status = NotifierStatus(
             observed_generation=notifier.metadata.generation,
-            conditions=conditions(old, *_describe_state(state), datetime.now(UTC)),
+            conditions=_build_conditions(state, old),
             last_delivery_time=max(filter(None, deliveries), default=None),
             pending=pending,
             test=state.test or old.test,
@@ -210,6 +217,16 @@ class NotifierController(Component):
             is_removed = await self._store.patch(written, {"metadata": {"annotations": {TEST_ANNOTATION: None}}})
             return None if is_removed else 0
         return None
+
+
+def _build_conditions(state: NotifierState, old: NotifierStatus) -> list[Condition]:
+    values, reason, message = _describe_state(state)
+    if not (problem := state.wording.problem):
+        return conditions(old, values, reason, message, datetime.now(UTC))
+    # Messages still arrive, so the Notifier stays ready. A problem with delivery matters more, and is named first.
+    degraded = Reason.TEMPLATE_FAILED, f"{problem}; the standard text is sent instead", datetime.now(UTC)
+    first = degraded if reason == Reason.READY else (reason, message, degraded[2])
+    return conditions(old, values, *first) + conditions(old, {"Degraded": True}, *degraded)
 
 
 def _describe_state(state: NotifierState) -> tuple[dict[str, bool], str, str]:

@@ -19,6 +19,7 @@ from troupe_operator.notifiers.destinations import Destination
 from troupe_operator.notifiers.failures import FailureKind, NotSentError
 from troupe_operator.notifiers.json_webhook import JsonWebhook
 from troupe_operator.notifiers.payload import Payload, load_payload, test_payload
+from troupe_operator.notifiers.wording import Rendered, Wording
 
 # Chat and mail get up to BURST messages at once. After that, they get one summary every PAUSE_SECONDS.
 BURST, PAUSE_SECONDS = 3, 30
@@ -39,12 +40,13 @@ class DeliveryQueue(Component):
         destination: Destination,
         name: str,
         all_names: list[str],
+        wording: Wording,
         on_change: OnChange,
     ) -> None:
         """`name` identifies this destination in the database, and `all_names` identify all of the Notifier's."""
         super().__init__(context)
         self._notifier, self._name, self._all_names, self._on_change = notifier, name, all_names, on_change
-        self.destination = destination
+        self.destination, self._wording = destination, wording
         self.problem: NotSentError | None = None
         self._has_tried = False
         self.delivered_at: datetime | None = None
@@ -61,13 +63,13 @@ class DeliveryQueue(Component):
     def close(self) -> None:
         self._task.cancel()
 
-    async def test(self, notifier: Notifier) -> str | None:
+    async def test(self, notifier: Notifier, rendered: Rendered | None) -> str | None:
         """Sends a test message, and returns the error if there is one. A success ends the queue's backoff."""
         try:
-            await self._send_one(sample := test_payload(notifier))
+            await self._send_one(sample := test_payload(notifier), rendered)
             if not isinstance(sender := self.destination.sender, JsonWebhook) and not sender.takes_summaries:
                 # The test has opened an incident in the pager, and this second message resolves it.
-                await self._send_one(sample.model_copy(update={"events": [EventType.RECOVERED]}))
+                await self._send_one(sample.model_copy(update={"events": [EventType.RECOVERED]}), None)
         except NotSentError as failure:
             self._set_problem(failure)
             return str(failure)
@@ -133,16 +135,18 @@ class DeliveryQueue(Component):
         listed = [await load_payload(self.db, one, self.context.console_url) for one in selected]
         await recovery.check_same_epoch(self.db, batch[0].epoch)
         if len(batch) == 1 or isinstance(sender, JsonWebhook):
-            await self._send_one(listed[0])
+            await self._send_one(listed[0], await self._wording.render(listed[0]))
         else:
             message = formatting.format_summary(batch, listed, self._notifier.namespace, sender.service.quote)
             await sender.send(message, batch[0].id, self._notifier.key)
 
-    async def _send_one(self, payload: Payload) -> None:
+    async def _send_one(self, payload: Payload, rendered: Rendered | None) -> None:
         if isinstance(sender := self.destination.sender, JsonWebhook):
+            if rendered:
+                payload.title, payload.body = rendered.as_plain_text(payload)
             await sender.send(payload)
         else:
-            message = formatting.format_message(payload, sender.service.quote)
+            message = (rendered or Rendered()).format_message(payload, sender.service.quote)
             is_resolving = message.severity == "success" and not sender.takes_summaries
             for origin in dict.fromkeys([payload.origin, *(payload.resolves if is_resolving else [])]):
                 await sender.send(message, payload.id, origin)

@@ -35,6 +35,8 @@ EVENT_WORDING: dict[str, tuple[str, Severity]] = {
     TEST: ("sends this test", "info"),
 }
 MAX_LISTED = 10
+# Discord has the smallest limit, 2,000 characters, and the other lines must fit as well.
+MAX_INSTRUCTIONS_CHARS = 1000
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # The chat services have no escape syntax in common, and Slack has none at all. So markup characters are replaced with
 # look-alikes, and a zero-width space breaks up mentions and links. An underscore inside a word is kept, because it is
@@ -44,10 +46,14 @@ LOOSE_UNDERSCORE = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
 MENTION_OR_LINK = re.compile(r"[@#$]|&(?=#?\w+;)|\](?=[(\[:])|:(?=//|[a-z][\w+-]*:)|\{(?=\{)", re.IGNORECASE)
 
 
+def shorten(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else text[: max_chars - 1] + "…"
+
+
 def as_line(text: str, max_chars: int) -> str:
     words = " ".join(COLOUR.sub("", text[: 8 * max_chars]).split())
     line = "".join(char for char in words if unicodedata.category(char) not in ("Cc", "Cf", "Cs"))
-    return line if len(line) <= max_chars else line[: max_chars - 1] + "…"
+    return shorten(line, max_chars)
 
 
 def as_chat_line(text: str, max_chars: int) -> str:
@@ -64,13 +70,15 @@ class Message:
     closing: list[str]
 
     def body(self, max_chars: int, line_break: str) -> str:
-        kept = self.lines
-        while kept and len(line_break.join([*kept, "…", *self.closing])) > max_chars:
-            kept = kept[:-1]
-        return line_break.join([*kept, *(["…"] if kept != self.lines else []), *self.closing])
+        if len(whole := line_break.join([*self.lines, *self.closing])) <= max_chars or not self.lines:
+            return whole
+        room = max(max_chars - len(line_break.join(["", "…", *self.closing])), 0)
+        # A first line that is too long by itself is cut, because the message would otherwise say nothing.
+        kept = whole[: room + len(line_break)].rpartition(line_break)[0] or whole[:room]
+        return line_break.join([kept, "…", *self.closing])
 
 
-def _title(payload: Payload) -> str:
+def format_title(payload: Payload) -> str:
     verb_phrase, _ = EVENT_WORDING.get(payload.events[0], (payload.events[0], "info"))
     if payload.phase and payload.phase != Phase.SUCCEEDED:
         verb_phrase = "failed" if payload.phase == Phase.FAILED else f"was {payload.phase.lower()}"
@@ -104,6 +112,8 @@ def _details(payload: Payload, quote: Quote) -> Iterator[str]:
         until = f"{approval.deadline:%Y-%m-%d %H:%M} UTC"
         what = f"The step {payload.step}" if payload.has_steps else "It"
         yield f"{what} needs {counted(approval.count, 'approval')} by {until}."
+        if approval.instructions:
+            yield f"Instructions: {quote(approval.instructions, MAX_INSTRUCTIONS_CHARS)}"
     elif payload.message:
         yield f"{payload.reason or 'Note'}: {quote(payload.message, 300)}"
     if payload.preview:
@@ -142,7 +152,7 @@ def format_message(payload: Payload, quote: Quote) -> Message:
     elif EventType.RECOVERED in payload.events and not (payload.check and EventType.CHANGED in payload.events):
         # A pager resolves its incident on a success, so a check that still finds drift must not count as one.
         severity = "success"
-    return Message(_title(payload), severity, [*_details(payload, quote)], _closing_lines(payload))
+    return Message(format_title(payload), severity, [*_details(payload, quote)], _closing_lines(payload))
 
 
 def select_for_summary(batch: list[QueuedNotification]) -> list[QueuedNotification]:
@@ -165,7 +175,7 @@ def format_summary(batch: list[QueuedNotification], listed: list[Payload], names
         more = (
             f": {one.url or one.command}" if needs_approval else f": {quote(one.message, 200)}" if one.message else ""
         )
-        lines.append(f"• {_title(one)}{more}")
+        lines.append(f"• {format_title(one)}{more}")
     first, last = (f"{pick(one.at for one in batch).astimezone(UTC):%Y-%m-%d %H:%M:%S}" for pick in (min, max))
     closing = [f"These are {len(listed)} of {len(batch):,}, from {first} to {last} UTC."] * (len(listed) < len(batch))
     console = next((one.url.partition("#")[0] for one in listed if one.url), None)

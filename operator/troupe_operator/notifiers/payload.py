@@ -64,6 +64,9 @@ class Payload(Model):
     preview: HostCounts | None = None
     command: str = ""
     url: str | None = None
+    title: str | None = None
+    """This field and `body` are set only for a plain webhook, and only if the Notifier has templates."""
+    body: str | None = None
     has_steps: Annotated[bool, Field(exclude=True)] = False
     scope: Annotated[str | None, Field(exclude=True)] = None
     resolves: Annotated[list[str], Field(exclude=True)] = []  # noqa: RUF012
@@ -105,13 +108,9 @@ async def load_payload(db: Database, queued: QueuedNotification, console_url: st
     payload = Payload(
         **queued.model_dump(exclude={"occasions", "detail", "epoch"}), events=sort_events(queued.occasions)
     )
-    namespace, name = queued.namespace, queued.name
     if queued.kind in ("CronJob", "Runner"):
-        payload.message, payload.cron_job = queued.detail, name if queued.kind == "CronJob" else None
-        payload.command = f"kubectl -n {namespace} describe t{queued.kind.lower()} {name}"
+        payload.message, payload.cron_job = queued.detail, queued.name if queued.kind == "CronJob" else None
     else:
-        verb = "approve" if EventType.APPROVAL_NEEDED in payload.events else "logs"
-        payload.command = f"troupe {verb} -n {namespace} {'launch/' if queued.kind == 'Launch' else ''}{name}"
         if subject := await notifications.load_subject(db, queued):
             await _add_subject(db, payload, subject, queued.detail)
         if EventType.RECOVERED in payload.events:
@@ -119,13 +118,23 @@ async def load_payload(db: Database, queued: QueuedNotification, console_url: st
                 payload.model_copy(update={"cron_job": cron_job, "scope": scope}).origin
                 for cron_job, scope in await notifications.list_recovered_failures(db, queued)
             ]
-        if verb == "logs" and payload.phase and not (payload.hosts or payload.events[0] in EVENTS_BEFORE_END):
-            payload.command = payload.command.replace("logs", "get", 1)  # A Job without hosts may have no output.
-    if console_url:
-        plural = "launches" if queued.kind == "Launch" else f"{queued.kind.lower()}s"
-        is_archived = queued.kind in ("Job", "Launch")
-        payload.url = page_url(console_url, plural, namespace, name, payload.uid if is_archived else None)
+    add_links(payload, console_url)
     return payload
+
+
+def add_links(payload: Payload, console_url: str | None) -> None:
+    """Sets the command, and the address in the console, with which a reader learns more."""
+    kind, namespace, name = payload.kind, payload.namespace, payload.name
+    if is_archived := kind in ("Job", "Launch"):
+        verb = "approve" if EventType.APPROVAL_NEEDED in payload.events else "logs"
+        if verb == "logs" and payload.phase and not (payload.hosts or payload.events[0] in EVENTS_BEFORE_END):
+            verb = "get"  # A Job without hosts may have no output.
+        payload.command = f"troupe {verb} -n {namespace} {'launch/' if kind == 'Launch' else ''}{name}"
+    else:
+        payload.command = f"kubectl -n {namespace} describe t{kind.lower()} {name}"
+    if console_url:
+        plural = "launches" if kind == "Launch" else f"{kind.lower()}s"
+        payload.url = page_url(console_url, plural, namespace, name, payload.uid if is_archived else None)
 
 
 async def _add_subject(db: Database, payload: Payload, subject: NotificationSubject, approval_step: str | None) -> None:
@@ -169,7 +178,7 @@ def _add_launch(
     if shown := waiting_step or (steps[0] if len(steps) == 1 else None):
         payload.playbook, payload.repository, payload.revision = shown.playbook, shown.repository, shown.revision
     if waiting_step:
-        payload.step, payload.approval = waiting_step.name, waiting_step.approval
+        payload.step, payload.approval = waiting_step.name, _without_outputs(waiting_step.approval)
         payload.preview = waiting_step.preview.hosts if waiting_step.preview else None
         return {waiting_step.preview.uid: None} if waiting_step.preview and waiting_step.preview.uid else {}
     ran = [step for step in steps if step.uid and step.hosts and not step.resumed_from]
@@ -177,6 +186,11 @@ def _add_launch(
         payload.phase, payload.reason, payload.message = launch.phase, launch.reason, launch.message
         payload.hosts = _total(ran)
     return {step.uid or "": step.name if len(steps) > 1 else None for step in ran}
+
+
+def _without_outputs(approval: ApprovalStatus | None) -> ApprovalStatus | None:
+    """No other notification carries a playbook's outputs to an outside service, so this one does not either."""
+    return approval and approval.model_copy(update={"outputs": None, "withheld_outputs": None})
 
 
 def _total(steps: list[StepStatus]) -> HostCounts | None:

@@ -1,9 +1,6 @@
 """Prints the answers of `troupe history` and `troupe hosts` as text, JSON or CSV."""
 
-import csv
-import io
 import json
-import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -12,9 +9,11 @@ from troupe_cli import render
 from troupe_cli.terminal import colourize, print_line, write
 from troupe_core.protocol.history import Entry, HostEntry, TaskEntry
 from troupe_core.values.phrases import and_more
+from troupe_core.values.spreadsheets import format_csv
 
-# An entry has these fields only with `--host`.
-PER_HOST_FIELDS = ("result", "message", "tasks")
+# The CSV of a host has these columns of an entry before those of a task, and the newer ones after them.
+NEWER_COLUMNS = ("names_verified", "approved_by", "namespace")
+ENTRY_COLUMNS = [name for name in Entry.__annotations__ if name not in ("tasks", *NEWER_COLUMNS)]
 # This maps each field of a task to its CSV column. `result` is already the column of the host's result.
 TASK_COLUMNS = {name: name for name in TaskEntry.__annotations__} | {"result": "task_result"}
 COLOURS = {"ok": "green", "changed": "yellow", "would change": "blue", "failed": "red", "unreachable": "red"}
@@ -24,20 +23,20 @@ MODE_LABELS = {"apply": None, "check": "check mode", "preview": "preview", None:
 
 def print_entries(entries: list[Entry], output: str | None, *, with_tasks: bool) -> None:
     """Prints finished Jobs and Launches. `with_tasks` says that the entries are about one host, and have its tasks."""
-    columns = [name for name in Entry.__annotations__ if name not in PER_HOST_FIELDS]
     if output == "json":
         print_line(json.dumps(entries, indent=2))
-    elif output and with_tasks:
-        rows = (row for entry in entries for row in _split_by_task(entry))
-        _print_csv([*columns, "result", "message", *TASK_COLUMNS.values()], rows)
     elif output:
-        _print_csv(columns, entries)
+        rows = (row for entry in entries for row in _split_by_task(entry))
+        _print_csv([*ENTRY_COLUMNS, *TASK_COLUMNS.values(), *NEWER_COLUMNS], rows)
     elif with_tasks:
         for entry in entries:
             _print_entry_with_tasks(entry)
     else:
         header = "ENDED", "NAME", "PHASE", "BY", "RAN", "HOSTS", "CHANGED", "FAILED"
-        render.print_table(header, map(_format_entry, entries))
+        if "namespace" in entries[0]:
+            render.print_table(("NAMESPACE", *header), ((one["namespace"], *_format_entry(one)) for one in entries))
+        else:
+            render.print_table(header, map(_format_entry, entries))
 
 
 def print_hosts(hosts: list[HostEntry], output: str | None) -> None:
@@ -51,22 +50,13 @@ def print_hosts(hosts: list[HostEntry], output: str | None) -> None:
 
 
 def _print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    # All text is quoted, so that a spreadsheet which splits at semicolons cannot find a new cell within it.
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([columns, *([_escape_formula(row.get(name)) for name in columns] for row in rows)])
-    write(text.getvalue())
-
-
-def _escape_formula(value: object) -> object:
-    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would otherwise run."""
-    is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[-=+@]", value)
-    return f"'{value}" if is_formula else value
+    write(format_csv([columns, *(map(row.get, columns) for row in rows)]))
 
 
 def _split_by_task(entry: Entry) -> list[Mapping[str, object]]:
     """Returns one CSV row for each of the entry's tasks. An entry without tasks still gets a row."""
     tasks = [{TASK_COLUMNS[name]: value for name, value in task.items()} for task in entry["tasks"]]
-    return [{**entry, **task} for task in tasks or [{}]]
+    return [{**entry, **task, "approved_by": ", ".join(entry.get("approved_by", []))} for task in tasks or [{}]]
 
 
 def _format_end(entry: Entry) -> str | None:
@@ -77,10 +67,18 @@ def _format_age(time: str | None) -> str | None:
     return f"{render.format_elapsed(datetime.fromisoformat(time))} ago" if time else None
 
 
+def _format_name(entry: Entry) -> str:
+    return f"launch/{entry['name']}" if entry["kind"] == "launch" else entry["name"]
+
+
+def _format_user(entry: Entry) -> str | None:
+    return entry["by"] and entry["by"] + ("" if entry["names_verified"] else " (unverified)")
+
+
 def _format_entry(entry: Entry) -> Sequence[object]:
-    name = f"launch/{entry['name']}" if entry["kind"] == "launch" else entry["name"]
+    name, by = _format_name(entry), _format_user(entry)
     phase, ran = render.format_phase(entry["phase"]), entry["template"] or entry["playbook"]
-    return _format_end(entry), name, phase, entry["by"], ran, entry["hosts"], _format_changes(entry), entry["failed"]
+    return _format_end(entry), name, phase, by, ran, entry["hosts"], _format_changes(entry), entry["failed"]
 
 
 def _format_changes(entry: Entry) -> str:
@@ -91,14 +89,19 @@ def _format_changes(entry: Entry) -> str:
 
 def _print_entry_with_tasks(entry: Entry) -> None:
     details = (
-        entry["by"] and f"by {entry['by']}",
+        entry["by"] and f"by {_format_user(entry)}",
+        f"approved by {' and '.join(entry['approved_by'])}" if entry.get("approved_by") else None,
         entry["template"] or entry["playbook"],
-        entry["revision"] and f"at {entry['revision'][:12]}",
+        entry["revision"] and f"at {' and '.join(commit[:12] for commit in entry['revision'].split())}",
         MODE_LABELS[entry["mode"]],
     )
-    name, result = colourize(entry["name"], "bold"), colourize(entry["result"], COLOURS.get(entry["result"]))
-    print_line("   ".join(filter(None, (_format_end(entry), name, result, ", ".join(filter(None, details))))))
+    name, result = colourize(_format_name(entry), "bold"), colourize(entry["result"], COLOURS.get(entry["result"]))
+    cells = entry.get("namespace"), _format_end(entry), name, result, ", ".join(filter(None, details))
+    print_line("   ".join(filter(None, cells)))
+    job = entry["name"]
     for task in entry["tasks"]:
+        if task["job"] != job:
+            print_line(colourize(f"  in the Job {(job := task['job'])}:", "dim"))
         print_line(f"    {_format_task(task)}")
         if task["diff"]:
             print_line(textwrap.indent(task["diff"].strip("\n"), " " * 8))

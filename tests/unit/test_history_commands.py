@@ -12,12 +12,14 @@ from tests.support.memory_cluster import LOG
 from troupe_core.api.history import History
 from troupe_core.api.launch import Launch
 from troupe_core.client import archive
+from troupe_core.kube.client import ApiError
 
 ENDED = "2026-01-02T03:04:05Z"
 ENTRY = {"kind": "job", "name": "site", "uid": "1", "ended": ENDED, "phase": "Succeeded", "by": "sam", "template": None}
 ENTRY |= {"launch": None, "mode": "apply", "playbook": "site.yml", "revision": None, "deleted": False}
-ENTRY |= {"hosts": 3, "changed": 2, "would_change": 1, "failed": 0}
+ENTRY |= {"hosts": 3, "changed": 2, "would_change": 1, "failed": 0, "names_verified": True}
 TASK = {
+    "job": "site",
     "task": "Write\n motd",
     "result": "changed",
     "module": "copy",
@@ -25,7 +27,7 @@ TASK = {
     "line": 4,
     "diff": "-a\n+b\n",
 }
-BARE_TASK = dict.fromkeys(TASK) | {"task": "Restart", "result": "failed"}
+BARE_TASK = dict.fromkeys(TASK) | {"job": "site", "task": "Restart", "result": "failed"}
 ON_ONE_HOST = [
     ENTRY | {"name": "check", "mode": "check", "by": None, "result": "ok", "message": "fine", "tasks": []},
     ENTRY | {"revision": "a" * 40, "result": "failed", "message": "no space", "tasks": [TASK, BARE_TASK]},
@@ -89,6 +91,48 @@ def test_the_csv_of_a_host_has_a_row_for_each_task_and_for_a_job_without_any(clu
     assert found == [("site", "failed", "changed"), ("site", "failed", "failed"), ("check", "ok", "")]
 
 
+def test_a_launch_on_a_host_names_its_approvers_and_its_jobs_and_marks_a_name_that_nobody_checked(cluster):
+    launch = {"kind": "launch", "name": "go", "approved_by": ["ann", "bo"], "revision": f"{'a' * 40} {'b' * 40}"}
+    cluster.records = [ON_ONE_HOST[1] | launch | {"names_verified": False}]
+    assert run(cluster, "history", "--host", "web1").stdout.splitlines()[:2] == [
+        f"{ENDED}   launch/go   failed   by sam (unverified), approved by ann and bo, site.yml, at {'a' * 12} and {'b' * 12}",
+        "  in the Job site:",
+    ]
+    table = csv.DictReader(run(cluster, "history", "--host", "web1", "-o", "csv").stdout.splitlines(keepends=True))
+    assert {(row["job"], row["approved_by"], row["names_verified"]) for row in table} == {("site", "ann, bo", "False")}
+
+
+def test_all_namespaces_are_merged_by_time_and_need_the_right_to_list_histories(cluster):
+    for name in ("default", "unused"):
+        cluster.add(resource(History, name, "b"), {"log": LOG})
+    cluster.records = [ENTRY | {"name": "new", "ended": "2026-02-01T00:00:00Z"}, ENTRY]
+    listed = [(row[0], row[2]) for row in rows(run(cluster, "history", "-A").stdout)[1:]]
+    assert [name for _, name in listed] == ["site", "site", "new", "new"] and {one for one, _ in listed} == {"a", "b"}
+    assert run(cluster, "history", "-A", "--limit", "2").stdout.count("new") == 2
+    cluster.deny("list histories")
+    assert "forbidden" in refusal(cluster, "history", "-A", "-o", "csv")
+
+
+def test_an_export_has_no_default_limit_and_fails_loudly_if_it_is_cut_off(cluster):
+    def read(part, query):
+        if query.get("after") == "200":
+            raise ApiError(503, "no endpoints")
+        first = int(query.get("after", 0))
+        return {"rows": [{"name": f"job-{first + n}"} for n in range(100)], "next": {"after": first + 100}}
+
+    cluster.read_log_port = read
+    result = run(cluster, "history", "-o", "csv")
+    assert result.exit_code == 1 and "the export is incomplete" in result.stderr
+    assert len(result.stdout.splitlines()) == 201
+
+
+def test_an_export_with_a_limit_starts_after_the_newest_entry_that_is_left_out(cluster):
+    cluster.records, read_entries = [ENTRY | {"uid": "2"}, ENTRY], cluster.read_log_port
+    cluster.read_log_port = lambda part, query: read_entries(part, query) | {"rows": [], "next": None}
+    assert "these are the latest 1" in run(cluster, "history", "-o", "csv", "--limit", "1").stderr
+    assert cluster.queries[-1].items() >= {"after": ENDED, "after_uid": "1"}.items()
+
+
 def test_a_date_without_a_zone_counts_as_utc(cluster):
     assert run(cluster, "history", "--since", "2026-01-31").stderr.endswith("the namespace 'a' matches\n")
     assert cluster.queries[0]["since"] == str(datetime(2026, 1, 31, tzinfo=UTC))
@@ -101,6 +145,7 @@ def test_a_date_without_a_zone_counts_as_utc(cluster):
         (("--since", "yesterday"), "is not like 30d"),
         (("-l", "a=b=c"), "-l: 'a=b=c' is not like key=value"),
         (("--host", ""), "--host is empty"),
+        (("--since", "1d", "--until", "2d"), "--until must be later"),
     ],
 )
 def test_a_malformed_filter_is_refused_before_the_archive_is_asked(cluster, arguments, message):

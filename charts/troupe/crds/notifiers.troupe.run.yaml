@@ -105,6 +105,16 @@ spec:
                 required:
                 - name
                 type: object
+              title:
+                maxLength: 1000
+                type: string
+                description: A Jinja template for the title of each message. If it fails or prints nothing, the standard title
+                  is sent.
+              body:
+                maxLength: 8000
+                type: string
+                description: A Jinja template for the text of each message. If it fails or prints nothing, the standard text
+                  is sent.
             required:
             - secretRef
             type: object
@@ -172,6 +182,28 @@ spec:
                       - destination
                       type: object
                     type: array
+                  samples:
+                    items:
+                      properties:
+                        event:
+                          description: The event that the message is about.
+                          type: string
+                        title:
+                          description: The title that would be sent.
+                          type: string
+                        body:
+                          description: The text that would be sent.
+                          type: string
+                        problem:
+                          type: string
+                          description: Why the templates failed. `title` and `body` are then the standard ones.
+                      required:
+                      - event
+                      - title
+                      - body
+                      type: object
+                    type: array
+                    description: If the Notifier has templates, what they make of sample values for each event in `when`.
                 required:
                 - id
                 - results

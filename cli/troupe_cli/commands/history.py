@@ -7,7 +7,7 @@ the functions, so that `troupe --help` and the other commands start quickly.
 import re
 import sys
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +15,10 @@ from troupe_cli import options, render
 from troupe_cli.errors import CommandError
 from troupe_cli.options import Duration, Session, get_target_or_archived, run_and_exit, with_session
 from troupe_cli.terminal import print_line, print_stderr
+
+if TYPE_CHECKING:
+    from troupe_core.client.archive import Archive
+    from troupe_core.protocol.history import Entry
 
 DEFAULT_LIMIT = 100
 output_option = click.option("-o", "--output", type=click.Choice(["json", "csv"]), help="Print data, not text.")
@@ -38,28 +42,36 @@ class PastTime(click.ParamType[datetime]):
 
 
 @click.group("history", invoke_without_command=True)
-@click.option("--host", help="Only Jobs that ran on this host, with the tasks that changed or failed there.")
+@click.option("--host", help="Only what ran on this host, with the tasks that changed or failed there.")
 @click.option("--since", type=PastTime(), help="Only those that have ended since then, as in 30d or 2026-01-31 (UTC).")
+@click.option("--until", type=PastTime(), help="Only those that ended before then.")
 @click.option("--changed", is_flag=True, help="Only those that changed a host, or this one. Check mode never does.")
 @click.option("--failed", is_flag=True, help="Only those that failed or were abandoned, or failed on this host.")
 @click.option("--by", metavar="USER", help="Only those that this user created or launched.")
 @click.option("--template", help="Only this Template's Launches and Jobs.")
 @options.selector_option
+@options.all_namespaces_option
 @click.option(
-    "--limit", type=click.IntRange(0), metavar="N", help=f"The latest N; 0 is all. Without --since, {DEFAULT_LIMIT}."
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"The latest N; 0 is all. Without --since or -o csv, {DEFAULT_LIMIT}.",
 )
 @output_option
 @options.cluster_flags
-def history(limit: int | None, output: str | None, **query: Any) -> None:
-    """List the Jobs and Launches that have ended, deleted ones too."""
+def history(limit: int | None, output: str | None, all_namespaces: bool, **query: Any) -> None:
+    """List the Jobs and Launches that have ended, deleted ones too.
+
+    With -o csv and no --host, this is the export for auditors: who launched, approved, overrode and aborted what.
+    """
     if click.get_current_context().invoked_subcommand is None:
-        default = None if query["since"] else DEFAULT_LIMIT
-        run_and_exit(lambda session: _list_entries(session, query, default if limit is None else limit or None, output))
+        _check_filters(query)
+        default = None if query["since"] or output == "csv" else DEFAULT_LIMIT
+        most = default if limit is None else limit or None
+        run_and_exit(lambda session: _list_entries(session, query, most, output, everywhere=all_namespaces))
 
 
-async def _list_entries(session: Session, query: dict[str, Any], limit: int | None, output: str | None) -> None:
-    from troupe_cli import history_tables
-    from troupe_core.client.archive import Archive
+def _check_filters(query: dict[str, Any]) -> None:
     from troupe_core.protocol.history import parse_selector
 
     try:
@@ -68,15 +80,48 @@ async def _list_entries(session: Session, query: dict[str, Any], limit: int | No
         raise click.UsageError(f"-l: {error}") from None
     if empty := [name for name in ("host", "by", "template") if query[name] == ""]:
         raise click.UsageError(f"--{empty[0]} is empty")
-    # One entry more than the limit is read, in order to know whether to say that there are more.
-    found = [entry async for entry in (await Archive.open(session)).entries(query, limit and limit + 1)]
-    if found or output:
-        history_tables.print_entries(found[:limit][::-1], output, with_tasks=query["host"] is not None)
+    if query["since"] and query["until"] and query["until"] <= query["since"]:
+        raise click.UsageError("--until must be later than --since")
+
+
+async def _list_entries(
+    session: Session, query: dict[str, Any], limit: int | None, output: str | None, *, everywhere: bool
+) -> None:
+    from troupe_cli import history_tables
+    from troupe_core.client.archive import Archive
+
+    archives = await Archive.open_all(session) if everywhere else [await Archive.open(session)]
+    is_export = output == "csv" and not query["host"]
+    found: list[Entry] = []
+    for archive in archives if limit or not is_export else ():
+        # One entry more than the limit is read, in order to know whether to say that there are more.
+        async for entry in archive.entries(query | {"by_launch": True}, limit and limit + 1):
+            found.append(entry | {"namespace": archive.namespace} if everywhere or output == "csv" else entry)
+    found.sort(key=lambda entry: (datetime.fromisoformat(entry["ended"]), entry["uid"]), reverse=True)
+    left_out = found[limit] if limit and found[limit:] else None
+    if is_export:
+        start = {"after": left_out["ended"], "after_uid": left_out["uid"]} if left_out else {}
+        await _export(archives, query | start)
+    elif found or output:
+        history_tables.print_entries(found[:limit][::-1], output, with_tasks=bool(query["host"]))
     else:
-        suffix = " matches" if any(query.values()) else ""
-        print_stderr(f"nothing in the history of the namespace '{session.namespace}'{suffix}")
-    if limit and found[limit:]:
+        where = "any namespace" if everywhere else f"the namespace '{session.namespace}'"
+        print_stderr(f"nothing in the history of {where}{' matches' if any(query.values()) else ''}")
+    if left_out:
         print_stderr(f"these are the latest {limit}; --since or --limit 0 shows more")
+
+
+async def _export(archives: "list[Archive]", query: dict[str, Any]) -> None:
+    from troupe_core.client.history_export import export_csv
+    from troupe_core.kube.client import ApiError
+
+    try:
+        async for text in export_csv(archives, query):
+            # The file is UTF-8 whatever the locale, as its byte order mark says. It has no control characters.
+            sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.flush()
+    except ApiError as error:
+        raise CommandError(f"the export is incomplete: {error}") from None
 
 
 @history.command()

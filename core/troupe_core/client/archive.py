@@ -33,7 +33,7 @@ class Archive:
 
     def __init__(self, session: Session, history: History, access: LogAccess) -> None:
         self._session, self._history, self._access = session, history, access
-        self.key = access.key
+        self.key, self.namespace = access.key, history.namespace
 
     @classmethod
     async def find(cls, session: Session) -> Self | None:
@@ -50,6 +50,15 @@ class Archive:
                     await asyncio.sleep(POLL_SECONDS)
                 return archive
         raise DeclinedError(f"the namespace '{session.namespace}' has no History: Troupe has not run a Job in it yet")
+
+    @classmethod
+    async def open_all(cls, session: Session) -> list[Self]:
+        """Returns the archives of all namespaces, which takes the right to list Histories in the whole cluster."""
+        found = []
+        for history in (one for one in await session.list(History, everywhere=True) if one.name == NAME):
+            own = session.in_namespace(history.namespace)
+            found.append(cls(own, history, history.status.log) if history.status.log else await cls.open(own))
+        return found
 
     async def query_endpoint(self, part: str, query: Body) -> Body:
         """Calls one of the archive's endpoints on the log port, such as `entries` or `hosts`."""

@@ -26,6 +26,7 @@ KEPT_FIELDS = (
     "startAtTask",
     "slices",
     "factCache",
+    "startAt",
 )
 MAX_RECORD_CHARS = 256 * 1024
 PLAYBOOK_DIGEST_ANNOTATION = f"{GROUP}/playbook-digest"
@@ -39,6 +40,11 @@ def _encode_record(resource: AnyResource, spec: Body, extra_annotations: Body) -
     return json.dumps({"metadata": metadata, "spec": spec})
 
 
+def remove_login(url: str) -> str:
+    """Returns a git URL without the user name and password that it may have."""
+    return re.sub(r"(?<=://)[^/]*@", "", url)
+
+
 def _identify_playbook(job: Job) -> Body:
     """Returns annotations that identify an inline or uploaded playbook, which has no repository to identify it.
 
@@ -50,15 +56,14 @@ def _identify_playbook(job: Job) -> Body:
 
 
 def build_job_record(job: Job) -> str:
-    """Returns the Job's record. If that would be too large, it keeps only the playbook and the source."""
+    """Returns the Job's record. If that would be too large, it keeps only the playbook, its source and an override."""
     given = resolved_job(job).body["spec"]
-    spec = {"playbook": given["playbook"]}
+    spec = {name: given[name] for name in ("playbook", "overrideWindows") if name in given}
     if inline := given["playbook"].get("inline"):
         spec["playbook"] = {"inline": ad_hoc_comment(inline) or "..."}
     if source := given.get("source"):
         git = source.get("git")
-        # A git URL may have a user name and a password in it.
-        spec["source"] = source | ({"git": git | {"url": re.sub(r"(?<=://)[^/]*@", "", git["url"])}} if git else {})
+        spec["source"] = source | ({"git": git | {"url": remove_login(git["url"])}} if git else {})
     if inventories := (given.get("inventory") or {}).get("resolved"):
         spec["inventory"] = {"refs": [{"name": one["name"]} for one in inventories]}
     annotations = _identify_playbook(job)

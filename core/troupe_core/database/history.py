@@ -12,42 +12,56 @@ from uuid import UUID
 
 from troupe_core.api.common import UID
 from troupe_core.api.job import playbook_name
-from troupe_core.database import output_chunks
+from troupe_core.api.states import Result
+from troupe_core.database import host_tasks
+from troupe_core.database.archived_launches import ArchivedLaunch, load_launches
 from troupe_core.database.connection import Database, RawRow
 from troupe_core.database.rows import ArchivedRecord
+from troupe_core.database.verified_names import IN_VERIFIED_PERIOD
 from troupe_core.protocol import history as protocol
-from troupe_core.protocol.history import Entry, EntryQuery, HostEntry, HostQuery, TaskEntry
-from troupe_core.protocol.task_results import strip_colours
+from troupe_core.protocol.history import Entry, EntryQuery, HostEntry, HostQuery
 
 PAGE_HOSTS = 2000
 PAGE_CHARS = 2**20
-# This bounds the diffs of one Job on one host.
-MAX_DIFF_CHARS = 256 * 1024
 ARCHIVE_NAMESPACE = "(SELECT namespace FROM archive WHERE id = :archive)"
-JOB_COLUMNS = """
+# Whoever creates a Job can name any Launch as its owner, even one in a namespace that they may not read.
+JOIN_LAUNCH = "LEFT JOIN launch l ON l.uid = j.launch AND l.namespace = j.namespace"
+# The operator queues a step's Job only for a Launch that it has admitted while the admission policy was in force.
+JOB_COLUMNS = f"""
     'job' AS kind, j.id, j.name, j.uid::text, j.finished_at AS ended, j.phase, j.created_by AS by, j.template,
-    l.name AS launch, j.mode, j.about, j.revision, j.hosts_seen AS hosts, j.hosts_changed AS changed,
-    j.hosts_drifted AS would_change, j.hosts_failed AS failed, j.deleted_at IS NOT NULL AS deleted
+    l.name AS launch, l.uid AS launch_uid, j.mode, j.about, j.revision, j.hosts_seen AS hosts,
+    j.hosts_changed AS changed, j.hosts_drifted AS would_change, j.hosts_failed AS failed,
+    j.deleted_at IS NOT NULL AS deleted,
+    (l.uid IS NOT NULL AND j.queued_at IS NOT NULL) OR {IN_VERIFIED_PERIOD} AS names_verified
 """
-# The next three queries are the sources of entries. Each calls its main table `j`, so that they can share filters.
-JOBS = f"SELECT {JOB_COLUMNS} FROM job j LEFT JOIN launch l ON l.uid = j.launch WHERE j.archive = :archive"
-JOBS_OF_HOST = f"""
-SELECT {JOB_COLUMNS}, r.result, r.message
-FROM host_result r JOIN job j ON j.id = job_id LEFT JOIN launch l ON l.uid = j.launch
-WHERE r.archive = :archive AND r.host = :host
+LAUNCH_COLUMNS = f"""
+    'launch' AS kind, name, uid, finished_at AS ended, phase, created_by AS by, template, NULL AS launch,
+    NULL AS mode, NULL AS about, NULL AS revision, steps.*, deleted_at IS NOT NULL AS deleted,
+    {IN_VERIFIED_PERIOD} OR (SELECT count(queued_at) > 0 FROM job WHERE launch = j.uid) AS names_verified
 """
-LAUNCHES = f"""
-SELECT 'launch' AS kind, name, uid, finished_at AS ended, phase, created_by AS by, template, NULL AS launch,
-    NULL AS mode, NULL AS about, NULL AS revision, steps.*, deleted_at IS NOT NULL AS deleted
-FROM launch j, LATERAL (
+LAUNCH_COUNTS = """LATERAL (
     SELECT count(DISTINCT host) AS hosts, count(DISTINCT host) FILTER (WHERE effect = 'changed') AS changed,
         count(DISTINCT host) FILTER (WHERE effect = 'drifted') AS would_change,
         count(DISTINCT host) FILTER (WHERE result IN ('failed', 'unreachable')) AS failed
     FROM job JOIN host_result ON job_id = job.id WHERE launch = j.uid AND job.archive = :archive
-) steps
-WHERE namespace = {ARCHIVE_NAMESPACE} AND finished_at IS NOT NULL AND phase IS NOT NULL
+) steps"""
+LAUNCH_IN_ARCHIVE = f"""
+namespace = {ARCHIVE_NAMESPACE} AND finished_at IS NOT NULL AND phase IS NOT NULL
     AND troupe_archive_of(namespace, created_at) = :archive
 """
+# The next three queries are the sources of entries. Each calls its main table `j`, so that they can share filters.
+JOBS = f"SELECT {JOB_COLUMNS} FROM job j {JOIN_LAUNCH} WHERE j.archive = :archive"
+JOBS_OF_HOST = f"""
+SELECT {JOB_COLUMNS}, r.result, r.message, l.deleted_at IS NOT NULL AS is_launch_deleted
+FROM host_result r JOIN job j ON j.id = job_id {JOIN_LAUNCH}, LATERAL (SELECT j.id, r.at) own
+WHERE r.archive = :archive AND r.host = :host
+"""
+LAUNCHES = f"SELECT {LAUNCH_COLUMNS} FROM launch j, {LAUNCH_COUNTS} WHERE {LAUNCH_IN_ARCHIVE}"
+# Of a Launch's Jobs on the host that pass the filters in the braces, this keeps only the last.
+IS_LAST_OF_LAUNCH = """ AND (l.uid IS NULL OR NOT EXISTS (
+    SELECT FROM job j JOIN host_result r ON job_id = j.id
+    WHERE j.launch = l.uid AND r.archive = :archive AND r.host = :host AND (r.at, j.id) > (own.at, own.id){}
+))"""
 # Each key is a field of `EntryQuery`, and its condition applies if that field is set.
 JOB_FILTERS = {
     "by": "j.created_by = :by",
@@ -62,13 +76,10 @@ JOB_FILTERS = {
     )""",
 }
 HOST_FILTERS = JOB_FILTERS | {"changed": "r.effect = 'changed'", "failed": "r.result IN ('failed', 'unreachable')"}
-LAUNCH_FILTERS = JOB_FILTERS | {"template": "j.template = :template", "changed": "steps.changed > 0"}
-# A row of `task_result` lists many hosts, each with the number of its event. This query picks out one host.
-TASKS_OF_HOST = """
-SELECT job_id, number, kind, task, origin FROM task_result, unnest(array_positions(hosts, :host)) AS place,
-    LATERAL (SELECT numbers[place] AS number) own
-WHERE job_id = ANY (:jobs) ORDER BY job_id, number, kind = 'failed'
-"""
+LAUNCH_FILTERS = JOB_FILTERS | {
+    "template": "j.template = :template",
+    "changed": "(SELECT sum(hosts_changed) FROM job WHERE launch = j.uid AND archive = :archive) > 0",
+}
 HOSTS = """
 SELECT * FROM (
     SELECT h.name AS host, last_result, (SELECT name FROM job WHERE id = last_job) AS last_job,
@@ -112,23 +123,44 @@ def _to_json(row: RawRow) -> dict[str, Any]:
 
 def _to_entry(row: RawRow) -> Entry:
     fields = _to_json(row)
-    fields.pop("id", None)
+    for name in ("id", "launch_uid", "is_launch_deleted"):
+        fields.pop(name, None)
     playbook = json.loads(about)["spec"]["playbook"] if (about := fields.pop("about")) else None
     fields["playbook"] = playbook and playbook_name(playbook)
     return cast(Entry, fields)
 
 
-async def _select_newest(
-    db: Database, archive: UUID, query: EntryQuery, source: str, filters: dict[str, str], ended: str = "j.finished_at"
-) -> list[RawRow]:
-    """Reads one page from a source of entries. `ended` is the column of end times that the source has an index on."""
-    # The uid breaks ties between equal times. It sorts by bytes, as it does in Python, which merges the sources.
-    before = f'{ended} <= :before AND ({ended} < :before OR j.uid::text COLLATE "C" < :before_uid)'
-    filters = filters | {"since": f"{ended} >= :since", "before": before}
-    clauses = "".join(f" AND {condition}" for field, condition in filters.items() if getattr(query, field))
+def time_filters(ended: str) -> dict[str, str]:
+    """Returns the filters on the end time. `ended` is the column of end times that a source has an index on."""
+    return {"since": f"{ended} >= :since", "until": f"{ended} < :until"}
+
+
+def join_filters(query: EntryQuery, filters: dict[str, str]) -> str:
+    """Returns the conditions of those filters that the query sets, to append to a WHERE clause."""
+    return "".join(f" AND {condition}" for field, condition in filters.items() if getattr(query, field))
+
+
+def query_values(query: EntryQuery) -> dict[str, Any]:
+    """Returns the values of the parameters in the filters' conditions."""
     labels = json.dumps([one._asdict() for one in protocol.parse_selector(query.selector)])
-    sql = f'{source}{clauses} ORDER BY {ended} DESC, j.uid::text COLLATE "C" DESC LIMIT :most'
-    return [*await db.rows(sql, archive=archive, labels=labels, **query.model_dump())]
+    return query.model_dump() | {"labels": labels}
+
+
+async def _select_newest(
+    db: Database,
+    archive: UUID,
+    query: EntryQuery,
+    source: str,
+    filters: dict[str, str],
+    ended: str = "j.finished_at",
+    uid: str = "j.uid::text",
+) -> list[RawRow]:
+    """Reads one page from a source of entries. `ended` and `uid` are the expressions for those fields of an entry."""
+    # The uid breaks ties between equal times. It sorts by bytes, as it does in Python, which merges the sources.
+    before = f'{ended} <= :before AND ({ended} < :before OR {uid} COLLATE "C" < :before_uid)'
+    clauses = join_filters(query, filters | time_filters(ended) | {"before": before})
+    sql = f'{source}{clauses} ORDER BY {ended} DESC, {uid} COLLATE "C" DESC LIMIT :most'
+    return [*await db.rows(sql, archive=archive, **query_values(query))]
 
 
 async def find_namespace(db: Database, archive: UUID) -> str | None:
@@ -139,87 +171,61 @@ async def find_namespace(db: Database, archive: UUID) -> str | None:
 async def list_entries(db: Database, archive: UUID, query: EntryQuery) -> list[Entry]:
     """Returns Jobs and Launches, the newest first. A page may be short, so only an empty one marks the end."""
     if query.host is not None:
-        rows = await _select_newest(db, archive, query, JOBS_OF_HOST, HOST_FILTERS, "r.at")
-        return await _add_tasks(db, rows, query.host)
+        return await _list_host_entries(db, archive, query, query.host)
     rows = await _select_newest(db, archive, query, JOBS, JOB_FILTERS)
     rows += await _select_newest(db, archive, query, LAUNCHES, LAUNCH_FILTERS)
     rows.sort(key=lambda row: (row.ended, row.uid), reverse=True)
     return [*map(_to_entry, rows[: query.most])]
 
 
-async def _add_tasks(db: Database, jobs: list[RawRow], host: str) -> list[Entry]:
-    """Returns each Job's entry with the tasks that changed or failed on the host, until the page is full."""
-    by_job: defaultdict[int, list[RawRow]] = defaultdict(list)
-    for result in await db.rows(TASKS_OF_HOST, host=host, jobs=[job.id for job in jobs]):
-        by_job[result.job_id].append(result)
+async def _select_jobs_of_host(db: Database, archive: UUID, query: EntryQuery) -> list[list[RawRow]]:
+    """Returns the Jobs of each entry on the page, the oldest first. Only a Launch's entry has more than one."""
+    if not query.by_launch:
+        return [[job] for job in await _select_newest(db, archive, query, JOBS_OF_HOST, HOST_FILTERS, "r.at")]
+    clauses = join_filters(query, HOST_FILTERS | time_filters("r.at"))
+    source, uid = JOBS_OF_HOST + IS_LAST_OF_LAUNCH.format(clauses), "coalesce(l.uid, j.uid::text)"
+    last_jobs = await _select_newest(db, archive, query, source, HOST_FILTERS, "r.at", uid)
+    by_launch: defaultdict[str, list[RawRow]] = defaultdict(list)
+    if launches := [job.launch_uid for job in last_jobs if job.launch_uid]:
+        sql = f"{JOBS_OF_HOST}{clauses} AND j.launch = ANY (:launches) ORDER BY r.at, j.id"
+        for job in await db.rows(sql, archive=archive, launches=launches, **query_values(query)):
+            by_launch[job.launch_uid].append(job)
+    return [by_launch.get(job.launch_uid, [job]) for job in last_jobs]
+
+
+async def _list_host_entries(db: Database, archive: UUID, query: EntryQuery, host: str) -> list[Entry]:
+    """Returns entries with the tasks that changed or failed on the host, until the page is full."""
+    groups = await _select_jobs_of_host(db, archive, query)
+    results = await host_tasks.load_results(db, [job.id for jobs in groups for job in jobs], host)
     page, chars_left = [], PAGE_CHARS
-    for job in jobs:
-        task_list = _TaskList(db, job)
-        for result in by_job[job.id]:
-            if result.kind == "diff":
-                await task_list.add_diff(result)
-            else:
-                task_list.add_result(result)
-        page.append(_to_entry(job) | {"tasks": task_list.tasks})
-        if (chars_left := chars_left - len(json.dumps(task_list.tasks))) < 0:
+    for jobs in groups:
+        # Once a step has really run, what the previews predicted is of no interest.
+        shown = [job for job in jobs if job.mode != "preview"] or jobs
+        tasks = [task for job in shown for task in await host_tasks.build_tasks(db, job, results[job.id])]
+        # Launches are read one at a time, because each may be large.
+        launch = (await load_launches(db, [jobs[0].launch_uid])).get(jobs[0].launch_uid) if query.by_launch else None
+        entry = _merge_steps(launch, shown) if launch else _to_entry(jobs[0])
+        page.append(entry | {"ended": _to_json(jobs[-1])["ended"], "tasks": tasks})
+        if (chars_left := chars_left - len(json.dumps(tasks))) < 0:
             break
     return page
 
 
-class _TaskList:
-    """Builds the tasks of one Job on one host from that host's rows of `task_result`, taken in the order of events."""
-
-    def __init__(self, db: Database, job: RawRow) -> None:
-        self.tasks: list[TaskEntry] = []
-        self._db, self._job, self._chars_left = db, job, MAX_DIFF_CHARS
-        # Ansible prints a diff just before its result, so each waits here under its task's name.
-        self._pending_diffs = defaultdict[str | None, str](str)
-        # This is the text of each event in the chunk of output that was read last, by the event's number.
-        self._stdout: dict[int, str] = {}
-        # The entry of a loop's first changed item stands for the whole loop, until the loop's own result comes.
-        self._open_loop: TaskEntry | None = None
-
-    async def add_diff(self, row: RawRow) -> None:
-        if self._chars_left > 0 and row.number not in self._stdout:
-            chunk = await output_chunks.read_chunk_after(self._db, self._job.id, row.number - 1)
-            self._stdout = {event["number"]: event["stdout"] for event in chunk}
-        text = strip_colours(self._stdout.get(row.number, ""))
-        loop = self._open_loop if self._open_loop and self._open_loop["task"] == row.task else None
-        diff = (loop["diff"] or "") if loop else self._pending_diffs[row.task]
-        if self._chars_left > 0 and len(text) <= self._chars_left:
-            diff += text
-        elif (marker := f"[diffs are cut here; see troupe logs {self._job.name}]\n") not in diff:
-            diff += marker
-        self._chars_left -= len(text)
-        if loop:
-            loop["diff"] = diff
-        else:
-            self._pending_diffs[row.task] = diff
-
-    def add_result(self, row: RawRow) -> None:
-        # `origin` has the task's module, file and line. Rows that early releases stored lack it. Such a Job has a row
-        # for each item of a loop, and only the Job's mode says whether a change was real.
-        origin = row.origin or {}
-        if not origin and self.tasks and (self.tasks[-1]["task"], self.tasks[-1]["result"]) == (row.task, row.kind):
-            return
-        is_predicted = row.kind == "predicted" or (row.kind == "changed" and not origin and self._job.mode == "check")
-        entry = TaskEntry(
-            task=row.task,
-            result="would change" if is_predicted else row.kind,
-            module=origin.get("module"),
-            file=origin.get("file"),
-            line=origin.get("line"),
-            diff=self._pending_diffs.pop(row.task, None) or None,
-        )
-        if self._open_loop and "item" not in origin and _result_and_place(entry) == _result_and_place(self._open_loop):
-            self._open_loop["task"] = entry["task"]
-        else:
-            self.tasks.append(entry)
-        self._open_loop = entry if "item" in origin else None
-
-
-def _result_and_place(task: TaskEntry) -> tuple[object, ...]:
-    return task["result"], task["file"], task["line"]
+def _merge_steps(launch: ArchivedLaunch, jobs: list[RawRow]) -> Entry:
+    """Returns one entry for a Launch's Jobs on a host. Its result and counts are those of the Job that did worst."""
+    entry = _to_entry(min(reversed(jobs), key=lambda job: [*Result].index(job.result)))
+    return entry | {
+        "kind": "launch",
+        "name": launch.name,
+        "uid": launch.uid,
+        "phase": launch.phase or entry["phase"],
+        "template": launch.template,
+        "launch": launch.name,
+        "mode": "apply" if any(job.mode == "apply" for job in jobs) else entry["mode"],
+        "revision": " ".join(dict.fromkeys(job.revision for job in jobs if job.revision)) or None,
+        "deleted": jobs[0].is_launch_deleted,
+        "approved_by": launch.list_approvers([job.uid for job in jobs]),
+    }
 
 
 async def list_hosts(db: Database, archive: UUID, query: HostQuery) -> list[HostEntry]:

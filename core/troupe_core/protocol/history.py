@@ -4,7 +4,7 @@ They are about a namespace's archive: its finished Jobs and Launches, including 
 """
 
 import re
-from typing import Annotated, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
 from pydantic import AwareDatetime, BaseModel, Field, Json, field_validator
 
@@ -47,7 +47,10 @@ class EntryQuery(BaseModel):
     """Selects a page of finished Jobs and Launches. With `host` it selects that host's Jobs, with their tasks."""
 
     host: Text | None = None
+    by_launch: bool = False
+    """With `host`, all Jobs of a Launch are merged into one entry for that Launch."""
     since: AwareDatetime | None = None
+    until: AwareDatetime | None = None
     changed: bool = False
     failed: bool = False
     by: Text | None = None
@@ -66,6 +69,17 @@ class EntryQuery(BaseModel):
     def _check_selector(cls, selector: str) -> str:
         parse_selector(selector)
         return selector
+
+
+class ExportQuery(EntryQuery):
+    """Selects a page of the export for auditors, which lists the oldest first. `host` and `most` have no effect."""
+
+    after: AwareDatetime | None = None
+    after_uid: Uid | None = None
+    """The page starts after the entry with this end time and this uid."""
+
+    def as_parameters(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class HostQuery(BaseModel):
@@ -89,6 +103,7 @@ class TaskEntry(TypedDict):
     file: str | None
     line: int | None
     diff: str | None
+    job: str
 
 
 class Entry(TypedDict):
@@ -111,6 +126,12 @@ class Entry(TypedDict):
     would_change: int
     failed: int
     deleted: bool
+    names_verified: bool
+    """Whether the admission policy is known to have checked `by`. If not, the name is only a claim."""
+    approved_by: NotRequired[list[str]]
+    """With `by_launch`, the users who approved the Launch's Jobs on the host. `revision` has all their commits."""
+    namespace: NotRequired[str]
+    """`troupe history -A` adds this."""
     result: NotRequired[str]
     """This field and the next two are present if the query names a host, and are about that host."""
     message: NotRequired[str | None]

@@ -16,7 +16,7 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.states import Reason
 from troupe_core.database import archives, facts, jobs, launches
 from troupe_core.kube.client import ApiError, path
-from troupe_core.runtime.errors import NotUsableError
+from troupe_core.runtime.errors import NotUsableError, UnavailableError
 from troupe_core.security.encryption import Cipher
 from troupe_core.values.phrases import counted
 from troupe_core.values.sizes import format_quantity
@@ -25,6 +25,7 @@ from troupe_operator.control.context import Component, Context
 from troupe_operator.control.store import Change
 from troupe_operator.control.workqueue import WorkQueue
 from troupe_operator.histories import resumed_launches
+from troupe_operator.histories.policy_check import check_policy
 from troupe_operator.jobs.status_writer import AT_ONCE
 
 RESYNC_SECONDS = 60
@@ -44,13 +45,16 @@ class HistoryController(Component):
         self._store = self.stores[History]
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(self._on_change)
-        self.stores[Job].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
-        self.stores[Launch].listeners.append(lambda change: self._queue_if_missing(change.resource.namespace))
+        # These namespaces have had no change of a Job or a Launch since their admission policy was checked.
+        self._checked: set[str] = set()
+        self.stores[Job].listeners.append(lambda change: self._on_activity(change.resource.namespace))
+        self.stores[Launch].listeners.append(lambda change: self._on_activity(change.resource.namespace))
 
     async def run(self) -> None:
         await self._queue.run()
 
-    def _queue_if_missing(self, namespace: str) -> None:
+    def _on_activity(self, namespace: str) -> None:
+        self._checked.discard(namespace)
         if (key := f"{namespace}/{NAME}") not in self._store.cached:
             self._queue.add_unless_known(key)
 
@@ -121,12 +125,21 @@ class HistoryController(Component):
             if remaining != to_purge:
                 await self.kube.patch(history.body, {"spec": {"purge": remaining or None}})
                 return AT_ONCE
+        await self._check_policy_after_activity(namespace)
         size, oldest = await archives.measure_archive(self.db, history.archive)
         access = self.log_service.access(derive_archive_key(self.cipher, history.archive))
         status = HistoryStatus(log=access, size=format_quantity(size), oldest=oldest)
         if not await self._write_status(history, status, {"Ready": True}, Reason.READY, "troupe history reads it"):
             return AT_ONCE
         return PURGE_RETRY_SECONDS if to_purge else RESYNC_SECONDS
+
+    async def _check_policy_after_activity(self, namespace: str) -> None:
+        if namespace not in self._checked:
+            self._checked.add(namespace)
+            try:
+                await check_policy(self.db, self.kube, namespace)
+            except UnavailableError:
+                self._checked.discard(namespace)  # The next reconcile tries again, and this one goes on.
 
     async def _write_status(
         self, history: History, status: HistoryStatus, states: dict[str, bool], reason: Reason, message: str

@@ -17,13 +17,15 @@ from troupe_core.api.job import Job, JobStatus
 from troupe_core.api.launch import Launch, LaunchStatus, StepPhase
 from troupe_core.api.resource import Body
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.database import archives, history, jobs, launches
+from troupe_core.database import archives, history, history_export, jobs, launches
 from troupe_core.database.connection import UnwritableError
-from troupe_core.protocol.history import EntryQuery, HostQuery, Text
+from troupe_core.protocol.history import EntryQuery, ExportQuery, HostQuery, Text
+from troupe_core.protocol.history_export import ExportPage
 from troupe_core.security.encryption import same_secret
 from troupe_operator.control.context import Component
 from troupe_operator.histories.controller import derive_archive_key
 from troupe_operator.histories.database_size import DatabaseSize
+from troupe_operator.histories.policy_check import check_policy
 from troupe_operator.http import preview_output
 from troupe_operator.jobs import status
 
@@ -45,6 +47,8 @@ class HistoryReader(Component):
         archive, part, query = self._authorize(request), request.match_info["part"], dict(request.query)
         if part == "space":
             return {"used": await self.database_size.measure(), "limit": self.database_size.limit}
+        if part == "export":
+            return await self._read_export_page(archive, ExportQuery.model_validate(query))
         await self._archive_latest_jobs(archive)
         if part == "entries":
             entries = await history.list_entries(self.db, archive, EntryQuery.model_validate(query))
@@ -67,6 +71,18 @@ class HistoryReader(Component):
         if namespace := await history.find_namespace(self.db, archive):
             with contextlib.suppress(UnwritableError):
                 await archives.archive_finished_jobs(self.db, namespace, MAX_ARCHIVING_SECONDS)
+
+    async def _read_export_page(self, archive: UUID, query: ExportQuery) -> ExportPage:
+        """An export must be whole, so its pages stay empty until every Job that belongs in it has been archived."""
+        if (namespace := await history.find_namespace(self.db, archive)) is None:
+            raise web.HTTPServiceUnavailable(text="the database does not have this archive yet; try again in a minute")
+        if not query.after:
+            await check_policy(self.db, self.kube, namespace)
+        query = await history_export.fix_end(self.db, query)
+        if await history_export.has_backlog(self.db, archive, namespace, query):
+            await archives.archive_finished_jobs(self.db, namespace, MAX_ARCHIVING_SECONDS)
+            return ExportPage(rows=[], next=query.as_parameters())
+        return await history_export.read_page(self.db, archive, query)
 
     async def _rebuild_resource(self, archive: UUID, name: str, *, is_launch: bool) -> Body | None:
         """Rebuilds an archived Job or Launch in the API server's format, so that clients treat it like a live one."""

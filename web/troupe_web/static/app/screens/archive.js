@@ -1,11 +1,13 @@
 // The Archive screen: a namespace's finished Jobs and Launches, including deleted ones. The Hosts screens use its parts
 // too.
 
+import { callApi } from "../api.js";
 import { formatTime, pluralize } from "../format.js";
 import { html } from "../html.js";
+import { openDialog } from "../parts/dialog.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
-import { linkHere, linkTo } from "../route.js";
+import { linkHere, linkTo, nonEmptyEntries } from "../route.js";
 
 // Each namespace has its own archive. Returns the chosen namespace, a menu to change it, and the archive's API path.
 export function useArchive(query) {
@@ -21,19 +23,45 @@ export const NO_ARCHIVE = {
   message: "there is no history to show: either no Job has run yet, or you lack the right to read it",
 };
 
+// Turns the filters from the URL into the API's query. A date means its start in the user's time zone.
+function toFilters({ search, cron_job, changed, failed, by, template, selector, since, until }) {
+  const startOf = (date) => date && new Date(`${date}T00:00`).toJSON();
+  const times = { since: startOf(since), until: startOf(until) };
+  return { name: search, cron_job, changed, failed, by, template, selector, ...times };
+}
+
 // Polls the archive's entries with the filters from the URL, and for one host if that is given.
 export function useEntries(where, chosen, host) {
-  const { search, cron_job, changed, failed, by, template, selector, since, before, before_uid } = chosen;
-  const query = { name: search, cron_job, host, changed, failed, by, template, selector, before, before_uid };
-  query.since = since && new Date(`${since}T00:00`).toJSON();
+  const query = { ...toFilters(chosen), host, before: chosen.before, before_uid: chosen.before_uid };
   return usePoll(where && `${where}/entries`, query, () => 10_000);
 }
+
+export const userOf = ({ by, names_verified }) => by && (names_verified ? by : `${by} (unverified)`);
+
+// The browser saves the file as it arrives, so the page never holds it.
+async function exportCsv(where, chosen) {
+  const filters = toFilters(chosen);
+  try {
+    // A download can neither renew the sign-in nor show an error, so an ordinary call with its filters goes first.
+    await callApi(`${where}/entries`, filters);
+    const href = `api/${where}/export?${new URLSearchParams(nonEmptyEntries(filters))}`;
+    Object.assign(document.createElement("a"), { href, download: "" }).click();
+  } catch (error) {
+    openDialog({ title: "Cannot export the archive", text: error.message });
+  }
+}
+
+const DateFilter = ({ name, label, query }) =>
+  html`
+    <label class="bar muted">${label} <input type="date" value=${query[name] ?? ""} onChange=${({ target }) =>
+      ui.setFilter({ [name]: target.value })} /></label>
+  `;
 
 export function Filters({ query }) {
   return html`
     <${ui.Toggle} name="changed">Changed<//><${ui.Toggle} name="failed">Failed<//>
-    <label class="bar muted">Since <input type="date" value=${query.since ?? ""} onChange=${({ target }) =>
-      ui.setFilter({ since: target.value })} /></label>
+    <${DateFilter} name="since" label="Since" query=${query} />
+    <${DateFilter} name="until" label="Before" query=${query} />
   `;
 }
 
@@ -71,12 +99,14 @@ export function Archive({ query }) {
         </span>
       `,
     Commit: (entry) => entry.revision && html`<${ui.Commit} id=${entry.revision} />`,
-    By: (entry) => entry.by,
+    By: userOf,
     Ended: (entry) => html`<span class="nowrap">${formatTime(entry.ended)}</span>`,
   };
   const isFiltered = Object.keys(query).some((name) => name !== "ns");
+  const exportButton = where &&
+    html`<button data-key="export" onClick=${() => exportCsv(where, query)}>Export CSV</button>`;
   return html`
-    <${ui.Title} name="Archive">
+    <${ui.Title} name="Archive" buttons=${exportButton}>
       ${chooser}<${ui.Search} label="Search the archive" hint="Name of a Job or Launch" />
       <${ui.FilterChip} name="cron_job" label="Schedule" />
     <//>

@@ -7,7 +7,7 @@ import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 import { link, linkTo } from "../route.js";
-import { ArchivePager, EntryLink, Filters, NO_ARCHIVE, useArchive, useEntries } from "./archive.js";
+import { ArchivePager, EntryLink, Filters, NO_ARCHIVE, useArchive, useEntries, userOf } from "./archive.js";
 
 const when = (time) => time && html`<${ui.RelativeTime} time=${time} />`;
 
@@ -65,6 +65,12 @@ function Task({ task: { task, result, module, file, line, diff } }) {
   `;
 }
 
+// Says who ran and approved an entry of the host's history, and when it ended.
+function describeRun(entry) {
+  const approval = entry.approved_by?.length && `approved by ${entry.approved_by.join(" and ")}`;
+  return [userOf(entry), approval, formatTime(entry.ended)].filter(Boolean).join(" · ");
+}
+
 export function Host({ parts: [namespace, host], query }) {
   const { where } = useArchive({ ns: namespace });
   const row = usePoll(`${where}/hosts`, { host }, () => 10_000).data?.rows[0];
@@ -84,8 +90,8 @@ export function Host({ parts: [namespace, host], query }) {
         <div class="bar">
           <${ui.Pill} state=${entry.result} />
           <span><${EntryLink} namespace=${namespace} entry=${entry} query=${{ host }} /></span>
-          ${entry.revision && html`<${ui.Commit} id=${entry.revision} />`}
-          <span class="buttons muted">${[entry.by, formatTime(entry.ended)].filter(Boolean).join(" · ")}</span>
+          ${entry.revision?.split(" ").map((id) => html`<${ui.Commit} id=${id} />`)}
+          <span class="buttons muted">${describeRun(entry)}</span>
         </div>
         ${entry.tasks.map((task) => html`<${Task} task=${task} />`)}
         ${entry.message && html`<p class="error">${entry.message}</p>`}

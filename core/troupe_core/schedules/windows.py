@@ -4,7 +4,7 @@ The operator stores each window's timetable in the database, where `sql/windows.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -147,19 +147,37 @@ def find_hold(windows: Windows, sources: LabelSources, at: datetime) -> Hold | N
 
     The caller must leave out what no window holds: Jobs with `check`, `listHosts` or `overrideWindows`.
     """
-    sets = label_sets(sources)
-    timetables = {name: build_timetable(spec, at) for name, spec in windows.items() if any(map(spec.selects, sets))}
-    held = [one for labels in sets for one in _list_held_times(windows, timetables, labels, at)]
-    holding = {name for one in held if any(start <= at < end for start, end in one.periods) for name in one.names}
-    if not holding:
-        return None
-    until = next((gap.start for gap in _gaps((period for one in held for period in one.periods), at)), None)
+    return next(find_holds(windows, sources, [at]))
+
+
+def find_holds(windows: Windows, sources: LabelSources, times: Iterable[datetime]) -> Iterator[Hold | None]:
+    """Yields what `find_hold` returns for each of these ascending times, which mostly share their timetables."""
+    sets, known_until = label_sets(sources), None
+    selecting = {name: spec for name, spec in windows.items() if any(map(spec.selects, sets))}
+    for at in times:
+        if known_until is None or at >= known_until:
+            timetables = {name: build_timetable(spec, at) for name, spec in selecting.items()}
+            known_until = min((one.known_until for one in timetables.values() if not one.error), default=FOREVER)
+            held = [one for labels in sets for one in _list_held_times(windows, timetables, labels, at)]
+            free = _gaps((period for one in held for period in one.periods), at)
+        until = next((gap.start for gap in free if gap.end > at), None)
+        if until and until <= at:
+            yield None
+        else:
+            holding = {
+                name for one in held if any(start <= at < end for start, end in one.periods) for name in one.names
+            }
+            yield _name_hold(windows, {name: timetables[name] for name in holding}, until)
+
+
+def _name_hold(windows: Windows, timetables: Mapping[str, Timetable], until: datetime | None) -> Hold:
+    """Chooses which window to name, among those that hold a Job."""
 
     def rank(name: str) -> tuple[bool, bool, bool, str]:
         """An invalid window is named first, then a `Deny` window, and then the `Allow` window that will let it go."""
         timetable, allows = timetables[name], windows[name].type == "Allow"
         return not timetable.error, allows, not (allows and until and timetable.is_open(until)), name
 
-    timetable = timetables[name := min(holding, key=rank)]
+    timetable = timetables[name := min(timetables, key=rank)]
     invalid = bool(timetable.error) or None
     return Hold(window=name, type=windows[name].type, invalid=invalid, until=until, time_zone=timetable.time_zone)

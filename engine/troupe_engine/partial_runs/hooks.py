@@ -79,7 +79,7 @@ class PartialRunHooks(PlaybookHooks):
         from ansible.executor.task_queue_manager import AnsibleEndPlay
 
         failed_elsewhere = self._count_failed_in_other_slices(batch)
-        if failed_elsewhere == len(batch.hosts):  # Slices that ran side by side did not know of each other's failures.
+        if 0 < failed_elsewhere == len(batch.hosts):  # Slices that ran side by side saw none of each other's failures.
             raise IncompleteError(f"every host of a batch failed in the play '{batch.play.key}', which ends a playbook")
         if not batch.selected:
             self._pass_start_at_task(play, hosts[0])

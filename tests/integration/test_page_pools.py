@@ -1,9 +1,10 @@
-"""Browser tests of the console's Runners, Schedules, Hosts and Archive screens, and of a Job's buttons."""
+"""Browser tests of the console's Runners, Schedules, Timeline, Hosts and Archive screens, and of a Job's buttons."""
 
 import contextlib
 import re
 import signal
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -126,6 +127,28 @@ def test_run_now_refused_by_the_concurrency_policy_does_not_run_when_the_earlier
     pool.patch(first, abort=True)
     assert pool.ended(first)["message"] == "aborted on request"
     assert pool.wait("single", "cronjobs", active=None)["runRequest"] == answer and not pool.get(answer["name"])
+
+
+def test_the_timeline_can_be_read_with_the_keyboard_on_a_phone_in_any_of_its_zones(pool, page):
+    day, labels = datetime.now(UTC) + timedelta(days=3), {"env": "frozen"}
+    freeze = {"type": "Deny", "start": "2020-01-01 00:00", "end": "2150-06-15 12:00", "timeZone": "Asia/Tokyo"}
+    pool.create("MaintenanceWindow", "freeze", spec=freeze | {"selector": {"matchLabels": labels}})
+    rule = f"DTSTART;TZID=Asia/Kolkata:{day:%Y%m%d}T061500 RRULE:FREQ=DAILY;COUNT=2"
+    template = {"metadata": {"labels": labels}, "spec": {"playbook": playbook(FAIL_ON_B)}}
+    pool.create("CronJob", "twice", spec={"rrule": rule, "jobTemplate": template})
+    timed = pool.job(startAt=f"{day:%Y-%m-%d}T10:07:00Z")
+    page.set_viewport_size(browser.PHONE)
+    page.get_by_role("link", name="Timeline").press("Enter")
+
+    schedule = page.get_by_role("region", name="Schedules").get_by_role("listitem").filter(has_text="twice")
+    schedule.locator("summary").press("Enter")
+    page.get_by_label("Time zone").select_option("Asia/Kolkata")
+    expect(schedule.get_by_role("listitem")).to_contain_text(re.compile(r"6:15.*held by freeze until .*2150, 8:30"))
+    expect(page.get_by_role("region", name="Maintenance windows")).to_contain_text("Now until")
+    expect(page.get_by_role("region", name="At a set time")).to_contain_text(re.compile(rf"{timed}.*3:37", re.DOTALL))
+    assert browser.fits(page)
+    page.set_viewport_size(browser.DESKTOP)
+    pool.delete(timed)
 
 
 def test_aborting_a_job_that_has_not_started_says_that_no_host_was_touched(pool, page):

@@ -64,6 +64,7 @@ def populate(stack):
         "job-matrix": (f"{job}?tab=matrix", "by 4 tasks"),
         "job-runs": (f"jobs/{at}/patch-web?tab=runs", "host list"),
         "schedules": ("cronjobs", "Run now"),
+        "timeline": ("timeline", "The next seven days"),
         "inventories": ("inventories", "Ready"),
         "inventory": (f"inventories/{at}/production", "web8"),
         "hosts": ("hosts", "web8"),

@@ -32,6 +32,7 @@ from troupe_web.screens import (
     schedules,
     template_list,
     templates,
+    timeline,
 )
 from troupe_web.viewer import ForbiddenError, Viewer
 
@@ -74,6 +75,7 @@ GET_ROUTES: dict[str, ApiHandler] = {
     "inventories": inventories.list_inventories,
     f"inventories/{RESOURCE}": inventories.get_inventory,
     "cronjobs": schedules.list_schedules,
+    "timeline": timeline.get_timeline,
     "runners": runners.list_runners,
     f"archive/{NAMESPACE}/entries": archive.list_entries,
     f"archive/{NAMESPACE}/hosts": archive.list_hosts,

@@ -8,6 +8,7 @@ from troupe_core.api.history import NAME, History
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import ApiError
 from troupe_web.context import RequestContext
@@ -42,7 +43,7 @@ async def describe_user(context: RequestContext) -> object:
             return True
         return any(await asyncio.gather(*(one.may("list", plural) for one in per_namespace)))
 
-    plurals = [kind.plural for kind in (Job, Launch, CronJob, Inventory, Runner)]
+    plurals = [kind.plural for kind in (Job, Launch, CronJob, Inventory, MaintenanceWindow, Runner)]
     listable = await asyncio.gather(*map(may_list, plurals))
     approvals = None
     # The first listing of many Launches is slow, and the count on the menu must not hold up the whole page.

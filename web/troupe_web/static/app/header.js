@@ -21,6 +21,7 @@ function menuOf({ sees, archives, namespaces }) {
     approvals: sees.launches && "Approvals",
     jobs: sees.jobs && "Jobs",
     cronjobs: sees.cronjobs && "Schedules",
+    timeline: (sees.maintenancewindows || sees.cronjobs || sees.launches || sees.jobs) && "Timeline",
     inventories: sees.inventories && "Inventories",
     hosts: archives.length && "Hosts",
     archive: archives.length && "Archive",

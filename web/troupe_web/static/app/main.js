@@ -21,6 +21,7 @@ import { Runners } from "./screens/runners.js";
 import { Schedules } from "./screens/schedules.js";
 import { SignedOut } from "./screens/signed_out.js";
 import { Templates } from "./screens/templates.js";
+import { Timeline } from "./screens/timeline.js";
 import { Header, NoRights, OutageBanner } from "./header.js";
 
 // Maps the first part of the URL to two screens: the list, and the screen of one item in it.
@@ -30,6 +31,7 @@ const SCREENS = new Map(Object.entries({
   approvals: [Approvals],
   jobs: [Jobs, Job],
   cronjobs: [Schedules, Schedules],
+  timeline: [Timeline],
   inventories: [Inventories, Inventory],
   hosts: [Hosts, Host],
   archive: [Archive],

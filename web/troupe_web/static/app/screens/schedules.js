@@ -39,7 +39,9 @@ function Actions({ cronJob }) {
 const COLUMNS = {
   Schedule: ({ namespace, name }) => html`<${ui.ResourceLink} plural="cronjobs" resource=${{ namespace, name }} />`,
   When: (cronJob) =>
-    html`<code class=${cronJob.schedule.length > 30 ? "rule" : "nowrap"}>${cronJob.schedule}</code> <span class="muted">${cronJob.timeZone}</span>`,
+    html`<code class=${
+      cronJob.schedule.length > 30 ? "rule" : "nowrap"
+    }>${cronJob.schedule}</code> <span class="muted">${cronJob.timeZone}</span>`,
   Runs: ({ namespace, template, playbook, isStalled, reason, message }) =>
     html`
       <div>${template ? html`<a href=${link(["templates", namespace, template])}>${template}</a>` : playbook}</div>

@@ -4,11 +4,11 @@ Their names come from a playbook, and perhaps through an RTE that is not trusted
 folder or through a symbolic link within it, and no file is replaced unless the user asks for that.
 """
 
-import asyncio
 import hashlib
+import itertools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,11 +19,8 @@ from troupe_core.client import artifacts
 from troupe_core.client.logs import AuthorizedLog
 from troupe_core.client.session import Session
 from troupe_core.protocol.log_pages import Artifact
-from troupe_core.runtime.tasks import gather_all
 from troupe_core.values.artifact_names import find_name_problem
 from troupe_core.values.phrases import counted, some_of
-
-CONCURRENT_DOWNLOADS = 4
 
 
 class RemoteFile(NamedTuple):
@@ -41,16 +38,14 @@ class RemoteFile(NamedTuple):
 
 async def download_all(session: Session, files: list[RemoteFile], folder: Path, *, force: bool) -> None:
     """Saves the files and prints their paths. All paths are checked before the first file is written."""
-
-    async def save_some(remaining: Iterator[RemoteFile]) -> None:
-        for file in remaining:
-            await _save(session, file, folder / file.path, force=force)
-            print_line(str(folder / file.path))
-
     try:
-        missing = await asyncio.to_thread(_find_missing, files, folder, force=force)
-        shared = iter(missing)
-        await gather_all(*(save_some(shared) for _ in range(CONCURRENT_DOWNLOADS)))
+        missing = _find_missing(files, folder, force=force)
+        for _, group in itertools.groupby(missing, lambda file: file.job.uid):
+            of_job = sorted(group, key=lambda file: file.artifact["number"])
+            reader = artifacts.ContentReader(session, of_job[0].job, [file.artifact for file in of_job])
+            for file in of_job:
+                await _save(reader.read(file.artifact), folder / file.path, force=force)
+                print_line(str(folder / file.path))
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -82,13 +77,13 @@ def _has_content(path: Path, artifact: Artifact) -> bool:
         return hashlib.file_digest(file, "sha256").hexdigest() == artifact["sha256"]
 
 
-async def _save(session: Session, file: RemoteFile, path: Path, *, force: bool) -> None:
+async def _save(pages: AsyncIterator[bytes], path: Path, *, force: bool) -> None:
     """Writes under a temporary name first, so that an interrupted download leaves no partial file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".troupe-{secrets.token_hex(8)}")
     try:
         with draft.open("xb") as stream:
-            async for page in artifacts.read_content(session, file.job, file.artifact):
+            async for page in pages:
                 stream.write(page)
         if not force:
             path.touch(exist_ok=False)  # Two names can be the same file on a file system that ignores case.

@@ -6,19 +6,18 @@ XML entities decoded. Matches in a copy are mapped back to the original text.
 """
 
 import base64
-import bisect
 import codecs
 import html
 import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from troupe_core import MASK
 from troupe_core.values.maskable import COMMON_WORDS, MIN_MASKED_CHARS
+from troupe_engine.normalizations import JSON_UNESCAPED, ONLY_ALPHANUMERIC, WITHOUT_FILLER, XML_UNESCAPED, Span
 
 # A secret shorter than this is masked only as a whole word, or it would garble ordinary words that contain it.
 WHOLE_WORD_BELOW = 8
@@ -38,50 +37,6 @@ TOKEN_CHARS = 256
 # The search for base64 ignores these characters. Any that follow a match may belong to the secret, and are masked too.
 BASE64_SYMBOLS = re.compile("(?:[-+/_]|%2[BbFf]){1,4}")
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-Span = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Normalization:
-    """Lets the masker search a decoded copy of a text, and maps what it finds back to the original.
-
-    Each match of `pattern` is replaced with what `decode` returns for it, or removed if there is no `decode`.
-    """
-
-    pattern: re.Pattern[str]
-    decode: Callable[[re.Match[str]], str] | None = None
-
-    def apply(self, text: str) -> str:
-        return self.pattern.sub(self.decode or "", text)
-
-    def original_spans(self, text: str, spans: list[Span]) -> Iterator[Span]:
-        """Maps spans of the rewritten text to the spans of `text` that they came from."""
-        new_starts, new_ends, old_spans = [0], [0], [(0, 0)]
-        for match in self.pattern.finditer(text) if spans else ():
-            new_starts.append(new_ends[-1] + match.start() - old_spans[-1][1])
-            new_ends.append(new_starts[-1] + (len(self.decode(match)) if self.decode else 0))
-            old_spans.append(match.span())
-
-        def origin(position: int) -> Span:
-            last = bisect.bisect(new_starts, position) - 1
-            past_match = position - new_ends[last]
-            start = old_spans[last][1] + past_match
-            return old_spans[last] if past_match < 0 else (start, start + 1)
-
-        return ((origin(start)[0], origin(end - 1)[1]) for start, end in spans)
-
-
-_LAYOUT = r"\\[nrt]|\x1b\[[0-9;]{0,12}m"
-# This removes everything that line folding, indenting, colouring and quoting can insert into a value.
-WITHOUT_FILLER = Normalization(re.compile(rf"""(?:{_LAYOUT}|[\s'"\\])+"""))
-# This is for base64, whose standard, URL-safe and line-wrapped forms all have the same letters and digits.
-ONLY_ALPHANUMERIC = Normalization(re.compile(rf"(?:{_LAYOUT}|%2[BbFf]|%0[AaDd]|[^A-Za-z0-9])+"))
-XML_UNESCAPED = Normalization(
-    re.compile(r"&(?:#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"),
-    lambda match: html.unescape(match[0]),
-)
-# Jinja's `tojson` and Go write HTML's special characters as \u003c and so on. Further quoting adds backslashes.
-JSON_UNESCAPED = Normalization(re.compile(r"\\{1,16}u(00[23][0-9a-fA-F])"), lambda match: chr(int(match[1], 16)))
 
 
 class TooManySecretsError(Exception):

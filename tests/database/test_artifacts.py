@@ -36,8 +36,9 @@ async def read_all(db, uid):
     job, found = (await logs.load_head(db, uid)).id, {}
     for artifact in await artifacts.list_artifacts(db, job):
         content = b""
-        while page := await artifacts.read_page(db, job, artifact["number"], len(content)):
-            content += base64.b64decode(page)
+        while len(content) < artifact["size"]:
+            page = await artifacts.read_page(db, job, [artifact["number"]], len(content))
+            content += base64.b64decode(page[artifact["number"]])
         assert hashlib.sha256(content).hexdigest() == artifact["sha256"]
         found[artifact["path"]] = content
     return found
@@ -138,6 +139,16 @@ async def test_a_repeated_part_is_stored_once_and_a_file_with_a_lost_part_is_not
     await replica.append(run, 8, events[7:])
     assert await read_all(db_harness.db, uid) == {"whole": LARGE}
     assert await output(db_harness, uid) == "[1 events are missing here: the database lost them]\n"
+
+
+@with_database
+async def test_a_page_has_the_rest_of_one_file_and_the_next_files_that_fit_whole(db_harness):
+    replica, (job, _) = await db_harness.replica(), await db_harness.submit()
+    files = {"a": LARGE, "b": b"unwanted", "c": b"small", "d": LARGE[:1_950_000]}
+    await replica.append(await replica.claim(), 1, [part for file in files.items() for part in parts(*file)])
+    for start, expected in ((0, {1: LARGE[:2_000_000]}), (2_000_000, {1: LARGE[2_000_000:], 3: b"small"})):
+        page = await artifacts.read_page(db_harness.db, job, [1, 3, 4], start)
+        assert {number: base64.b64decode(content) for number, content in page.items()} == expected
 
 
 @with_database

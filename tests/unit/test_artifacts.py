@@ -21,6 +21,7 @@ from hypothesis import strategies as st
 from troupe_cli import artifact_files
 from troupe_cli.errors import CommandError
 from troupe_core.client import artifacts as client
+from troupe_core.client.logs import AuthorizedLog
 from troupe_core.protocol import link
 from troupe_core.runtime.errors import DeclinedError
 from troupe_core.values.artifact_names import RunFile, assign_paths, find_name_problem
@@ -211,11 +212,14 @@ def test_a_download_stays_in_its_folder_and_replaces_nothing_unasked(tmp_path, m
     served, target, outside = b"new", tmp_path / "target", tmp_path / "outside"
 
     async def read_part(*_):
-        return {"content": base64.b64encode(served).decode()}
+        return {"contents": {"1": base64.b64encode(served).decode()}}
 
     def download(*paths, force=False):
         about = {"number": 1, "size": 3, "sha256": hashlib.sha256(b"new").hexdigest()}
-        files = [artifact_files.RemoteFile(path, None, None, about | {"path": path}) for path in paths]
+        files = [
+            artifact_files.RemoteFile(path, None, AuthorizedLog("uid", None, None), about | {"path": path})
+            for path in paths
+        ]
         asyncio.run(artifact_files.download_all(None, files, target, force=force))
 
     monkeypatch.setattr(client, "read_part", read_part)

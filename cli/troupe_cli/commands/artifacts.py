@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     help="Save the files in this folder, instead of listing them.",
 )
 @click.option("--force", is_flag=True, help="Replace files that exist in that folder.")
-@click.option("--step", help="Only this step of a Launch.")
+@click.option("--step", help="Only this step of a Launch, or the steps of this nested workflow.")
 @output_option
 @with_session
 async def command(
@@ -69,7 +69,7 @@ async def _list_files(session: Session, found: "Execution", step: str | None) ->
     from troupe_cli.artifact_files import RemoteFile
     from troupe_cli.launches import steps
     from troupe_core.api.job import Job
-    from troupe_core.client import artifacts, logs
+    from troupe_core.client import artifacts, logs, step_tree
 
     files: list[RemoteFile] = []
 
@@ -77,7 +77,9 @@ async def _list_files(session: Session, found: "Execution", step: str | None) ->
         job = await logs.authorize(session, source)
         name = source.step if isinstance(source, logs.StepLog) else None
         # Each step of a workflow gets a folder, because two steps may leave the same name.
-        prefix = f"{name}/" if not isinstance(found, Job) and len(found.steps) > 1 and name != step else ""
+        prefix = (
+            f"{name}/" if not isinstance(found, Job) and step_tree.has_several_steps(found) and name != step else ""
+        )
         files.extend(
             RemoteFile(prefix + one["path"], name, job, one) for one in await artifacts.list_artifacts(session, job)
         )
@@ -88,7 +90,9 @@ async def _list_files(session: Session, found: "Execution", step: str | None) ->
         if found.log:
             await add(found)
         return files
-    for one in [steps.get_step(found, step)] if step else found.steps:
+    if step:
+        steps.get_step(found, step)  # This raises an error that lists the steps, if none has the name.
+    for one in (one for one in found.steps if step_tree.is_part_of(found, one, step)):
         for source in logs.step_logs(found, one):
             if not source.is_preview:
                 await steps.read_if_kept(add, source)

@@ -7,7 +7,7 @@ from troupe_core.database.connection import Database
 from troupe_core.protocol.log_pages import Artifact
 from troupe_core.values.artifact_names import RunFile, assign_paths
 
-PAGE_BYTES = 2**20
+PAGE_BYTES = 2_000_000
 
 
 async def list_artifacts(db: Database, job: int) -> list[Artifact]:
@@ -19,10 +19,21 @@ async def list_artifacts(db: Database, job: int) -> list[Artifact]:
     return sorted(found, key=lambda artifact: artifact["path"])
 
 
-async def read_page(db: Database, job: int, number: int, start: int) -> str:
-    """Returns about `PAGE_BYTES` of an artifact in base64. `start` must be 0, or where an earlier page has ended."""
-    query = f"""
-        SELECT replace(encode(string_agg(bytes, '' ORDER BY start), 'base64'), chr(10), '') FROM artifact_piece
-        WHERE job_id = :job AND number = :number AND start >= :start AND start < CAST(:start AS bigint) + {PAGE_BYTES}
+async def read_page(db: Database, job: int, numbers: list[int], start: int) -> dict[int, str]:
+    """Returns as much of these artifacts as fits into a page, in base64 and by number.
+
+    The artifact with the lowest number is read from `start`, which must be 0 or where an earlier page has ended. The
+    others are included only if they fit whole.
     """
-    return await db.value(query, job=job, number=number, start=start) or ""
+    query = f"""
+        SELECT number, (
+            SELECT replace(encode(coalesce(string_agg(bytes, '' ORDER BY start), ''), 'base64'), chr(10), '')
+            FROM artifact_piece WHERE job_id = :job AND number = wanted.number
+                AND start >= page_start AND start < page_start + CAST({PAGE_BYTES} AS bigint)
+        ) FROM (
+            SELECT number, CASE WHEN number = :first THEN :start ELSE 0 END AS page_start,
+                sum(size) OVER (ORDER BY number) - :start AS bytes_so_far
+            FROM artifact WHERE job_id = :job AND number = ANY (CAST(:numbers AS integer[]))
+        ) wanted WHERE number = :first OR bytes_so_far <= {PAGE_BYTES}
+    """
+    return await db.mapping(query, job=job, numbers=numbers, first=min(numbers, default=0), start=start)

@@ -5,6 +5,9 @@ These are plain dictionaries and not validated models, since a reader may go thr
 
 from typing import TypedDict
 
+# One request may ask for the content of this many artifacts.
+MAX_ARTIFACTS_PER_PAGE = 200
+
 
 class LoggedEvent(TypedDict):
     """One of Ansible's callbacks, with what it printed. A Job's log is the `stdout` of its events, in order."""

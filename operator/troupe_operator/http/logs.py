@@ -14,7 +14,7 @@ from typing import Annotated
 from uuid import UUID
 
 from aiohttp import web
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, Json, ValidationError
 
 from troupe_core import LOG_KEY_HEADER, NO_DATABASE, WRONG_LOG_KEY
 from troupe_core.api.log_request import TOKEN_HEADER, LogRequestSpec
@@ -24,7 +24,7 @@ from troupe_core.database.logs import LogHeadWithOwner
 from troupe_core.database.rows import LogHead
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.link import Count, Name, Tally
-from troupe_core.protocol.log_pages import EventPage
+from troupe_core.protocol.log_pages import MAX_ARTIFACTS_PER_PAGE, EventPage
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.tasks import wait_for_event
 from troupe_core.security.encryption import same_secret
@@ -50,9 +50,9 @@ class LogQuery(BaseModel):
 
 
 class ArtifactQuery(BaseModel):
-    """The URL parameters of a request for a page of an artifact's content."""
+    """The URL parameters of a request for a page of the content of some artifacts."""
 
-    number: Tally
+    numbers: Json[Annotated[list[Tally], Field(max_length=MAX_ARTIFACTS_PER_PAGE)]]
     start: Tally = 0
 
 
@@ -155,7 +155,7 @@ class LogServer(Component):
     async def _read_artifact(self, request: web.Request) -> object:
         query = ArtifactQuery.model_validate(dict(request.query))
         job = await self._authorize(request, await self._find_rights(request))
-        return {"content": await artifacts.read_page(self.db, job.id, query.number, query.start)}
+        return {"contents": await artifacts.read_page(self.db, job.id, query.numbers, query.start)}
 
     async def _read_events(self, request: web.Request) -> object:
         query = LogQuery.model_validate(dict(request.query))

@@ -33,7 +33,7 @@ async def download_artifact(context: RequestContext) -> web.StreamResponse:
     listed = await artifacts.list_artifacts(context.viewer, source)
     if not (artifact := next((one for one in listed if one["number"] == query.number), None)):
         raise MissingError("there is no such artifact")
-    pages = artifacts.read_content(context.viewer, source, artifact)
+    pages = artifacts.ContentReader(context.viewer, source, [artifact]).read(artifact)
     # The first page is read before the response begins, so that an error can still get a status of its own.
     first_page = await anext(pages, b"")
     response = web.StreamResponse(headers=_download_headers(artifact))

@@ -13,7 +13,6 @@ import re
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
@@ -40,16 +39,6 @@ FORMATS = {
     "rar": rb"Rar!\x1a\x07",
 }
 DECOMPRESSORS: dict[str, Any] = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}
-UNPACKING_ERRORS = (
-    OSError,
-    EOFError,
-    ValueError,
-    RuntimeError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    tarfile.TarError,
-)
 ZIP_DIRECTORY_ENTRY, ZIP_ENCRYPTED = b"PK\x01\x02", 1
 UTF16_MARKS = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 
@@ -92,7 +81,9 @@ class SecretSearch:
             try:
                 for member in self._unpack(packing, chunks):
                     self._search(member, depth + 1, is_in_tar=packing == "tar")
-            except UNPACKING_ERRORS:
+            except WithheldError:
+                raise
+            except Exception:  # Damaged data makes these libraries raise many kinds of error.
                 raise UnsearchableError(f"its {packing} data cannot be unpacked") from None
         for _ in chunks:
             pass

@@ -78,6 +78,7 @@ GET_ROUTES: dict[str, ApiHandler] = {
     "timeline": timeline.get_timeline,
     "runners": runners.list_runners,
     f"archive/{NAMESPACE}/entries": archive.list_entries,
+    f"archive/{NAMESPACE}/export": archive.export,
     f"archive/{NAMESPACE}/hosts": archive.list_hosts,
 }
 POST_ROUTES: dict[str, ApiHandler] = {
@@ -140,11 +141,13 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 async def _call_handler(
     cluster: ClusterCache, authenticate: Authenticator, handler: ApiHandler, request: web.Request
-) -> web.Response:
+) -> web.StreamResponse:
     viewer = (await authenticate(request)).in_namespace(request.match_info.get("namespace"))
     work = handler(RequestContext(request, viewer, cluster))
     # The shield lets an action finish even if the browser disconnects, so that none is left half done.
     answer = await (asyncio.shield(work) if request.method == "POST" else work)
+    if isinstance(answer, web.StreamResponse):
+        return answer
     body = answer if isinstance(answer, bytes) else json.dumps(answer or {}).encode()
     response = web.Response(body=body, content_type="application/json")
     # `troupe ui` serves over loopback, where compression gains nothing.

@@ -65,7 +65,7 @@ def test_a_launcher_fills_in_a_form_and_only_the_approver_sees_the_diff(pool, te
     help_desk, lead = console.user("help", "troupe-launcher"), console.user("lead", "troupe-approver")
 
     with console.page(browsers, help_desk, name=name) as page:
-        expect(menu(page)).to_have_text(["Templates", "Launches", "Approvals"])
+        expect(menu(page)).to_have_text(["Templates", "Launches", "Approvals", "Timeline"])
         page.get_by_label("Search the Templates").fill(f"service {name}")
         page.get_by_role("link", name=template).click()
         page.get_by_label("ticket").fill("none")

@@ -19,6 +19,7 @@ from troupe_core.launching.plan import draft_plan
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_core.values.uploads import MAX_FILES_BYTES, UploadedFile
+from troupe_rte.prepare.inputs import find_private_keys
 from troupe_web.screens import templates
 
 KEY = TemplateKey(CIPHER, "a", "it")
@@ -93,6 +94,12 @@ def test_a_description_is_no_file_and_a_file_is_no_secret():
     ):
         with pytest.raises(PermanentError, match=problem):
             draft_plan(template(parameters=[declared]), {}, {"data": value})
+
+
+def test_only_the_private_keys_in_a_file_are_masked():
+    key = "-----BEGIN RSA PRIVATE KEY-----\nfirst\nsecond\n-----END RSA PRIVATE KEY-----\n"
+    for text in (key.replace("RSA PRIVATE KEY", "CERTIFICATE") + key, json.dumps({"private_key": key, "id": "public"})):
+        assert find_private_keys(text.encode()) == [b"first\nsecond"]
 
 
 def test_nothing_that_is_stored_unencrypted_can_give_a_file():

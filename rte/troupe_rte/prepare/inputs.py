@@ -39,8 +39,13 @@ def secret_values(assignment: Assignment, *, with_git: bool) -> list[bytes]:
     values = [value for name in names for key, value in given.secrets[name].items() if key not in PUBLIC_KEYS]
     inherited = given.inherited.masks if given.inherited else []
     # A whole file is not masked, since that would hide every name of a list of hosts or users in the output.
-    values += [key.strip() for content in given.file_parameters.values() for key in PRIVATE_KEY.findall(content)]
+    values += [key for content in given.file_parameters.values() for key in find_private_keys(content)]
     return values + encode_texts([*given.secret_parameters.values(), *inherited])
+
+
+def find_private_keys(content: bytes) -> list[bytes]:
+    """Returns the body of each private key in a file, also of one within JSON, where line breaks are escaped."""
+    return [key.strip() for key in PRIVATE_KEY.findall(content.replace(rb"\r", b"").replace(rb"\n", b"\n"))]
 
 
 def encode_texts(texts: Iterable[str]) -> list[bytes]:

@@ -14,8 +14,9 @@ from troupe_cli.awx.objects import AwxObject, Fields, ReportNotes, quoted
 from troupe_cli.awx.secret_detector import SecretDetector
 from troupe_cli.awx.secret_names import is_secret_name
 from troupe_cli.awx.yaml_io import JINJA
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import Body
-from troupe_core.api.template import MAX_PARAMETERS, Parameter
+from troupe_core.api.template import MAX_PARAMETERS
 from troupe_core.launching import parameters
 from troupe_core.values.phrases import some_of
 

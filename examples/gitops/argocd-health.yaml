@@ -14,7 +14,7 @@ data:
     if holds.Stalled then
       return {status = "Degraded", message = message}
     elseif holds.Reconciling then
-      return {status = obj.spec.suspend and "Suspended" or "Progressing", message = message}
+      return {status = (obj.spec.suspend or status.hold) and "Suspended" or "Progressing", message = message}
     end
     return {status = "Healthy", message = message}
   resource.customizations.health.troupe.run_Runner: *health

@@ -44,6 +44,7 @@ from troupe_operator.jobs.controller import JobController
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.maintenance import pruning, shutdown, startup
+from troupe_operator.maintenance.due_jobs import DueJobs
 from troupe_operator.maintenance.poller import Poller
 from troupe_operator.maintenance.sweeper import Sweeper
 from troupe_operator.notifiers.addresses import AddressFilter
@@ -61,6 +62,7 @@ from troupe_operator.sources.controller import SourceController
 from troupe_operator.templates.controller import TemplateController
 from troupe_operator.webhooks.listener import WebhookListener
 from troupe_operator.webhooks.tokens import WebhookTokens
+from troupe_operator.windows.controller import WindowController
 
 
 class Operator(Component):
@@ -85,6 +87,8 @@ class Operator(Component):
         self.autoscaler, self.busy_pods = Autoscaler(context), BusyPods(context)
 
         # Each kind of resource has one controller.
+        self.due_jobs = DueJobs(self.db)
+        self.windows = WindowController(context, self.due_jobs.advance_in)
         self.histories = HistoryController(context)
         self.database_size = DatabaseSize(self.for_archiving, settings.ledger_size)
         self.jobs = JobController(context, self.offers.offer_now, self._add_inputs, self._check_ready)
@@ -110,8 +114,8 @@ class Operator(Component):
         jobs, launches, notifiers, offers = self.jobs, self.launches, self.notifiers, self.offers
         # NOTIFY and watches drive the operator. The poller makes up for a lost NOTIFY and handles timeouts, and the
         # sweeper compares the database with a full list of the Jobs, to find deletions that no watch has reported.
-        poller = Poller(context, self.id, jobs, offers, self.sweep_now, settings.rte_queue_minutes)
-        sweeper = Sweeper(context, jobs, launches, self.runners, notifiers, offers.offer_now)
+        poller = Poller(context, self.id, jobs, offers, self.due_jobs, self.sweep_now, settings.rte_queue_minutes)
+        sweeper = Sweeper(context, jobs, launches, self.runners, notifiers, self.windows, offers.offer_now)
         controllers = jobs, launches, self.runners, self.cron_jobs, self.histories, self.templates, notifiers
 
         async def sweep() -> None:
@@ -122,12 +126,12 @@ class Operator(Component):
             cleanup.push_async_callback(close)
         # The ports open first, so that the probes can say why the operator is not ready yet.
         await self._open_ports(cleanup)
-        await startup.prepare(context)
+        await startup.prepare(context, self.windows.store_all)
         cleanup.push_async_callback(shutdown.resign, self.db, self.id)
         watches.start(self.kube, self.stores, self.scope, settings.watch_timeout_seconds, on_gap=self.sweep_now.set)
         await asyncio.gather(
             jobs.admit_before_listing(self.scope.namespaces),
-            *(controller.run() for controller in (*controllers, self.sources)),
+            *(controller.run() for controller in (*controllers, self.sources, self.windows, self.due_jobs)),
             self.db.listen({"troupe": self._on_notify, "troupe_stop": self.hub.request_heartbeat}),
             repeat(poller.poll, poll),
             repeat(self._reconcile_pools, 2 * poll, self.pools_changed),
@@ -153,8 +157,9 @@ class Operator(Component):
             in_background(tls.reload_periodically())
 
     async def _check_ready(self, job: Job) -> None:
-        """Holds a new Job back while the database is full, and creates the History that a fact cache needs."""
+        """Holds a new Job back while the database is full, and stores the windows and the History that it needs."""
         await self.database_size.check_room()
+        await self.windows.catch_up(job)
         if job.spec.fact_cache:
             await self.histories.ensure_archive(job.namespace)
 

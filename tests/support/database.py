@@ -126,9 +126,10 @@ class DatabaseHarness:
     async def tick(self):
         return await maintenance.tick(self.db, self.operator, "a", 3600)
 
-    async def submit(self, inputs=None, **fields):
+    async def submit(self, inputs=None, labels=None, **fields):
         """Queue a Job with these fields in its spec, and return its row's id and its uid."""
         job = new_job(**fields)
+        job.metadata.labels = labels or {}
         assert job.spec_error is None
         row = await jobs.ensure_row(self.db, job)
         await jobs.submit(self.db, CIPHER, row, job, self.runner, inputs or Inputs(), self._sources_from)
@@ -164,8 +165,11 @@ class DatabaseHarness:
         """End every retry's backoff, and every wait for an abandoned run to die."""
         await self.db.rows("UPDATE run SET not_before = now() WHERE not_before > now()")
         await self.db.rows("UPDATE job SET wake_at = CASE WHEN wake_at IS NOT NULL THEN now() END, fenced_until = NULL")
-        for job in (await self.tick()).due:
-            await maintenance.advance_job(self.db, job)
+        await self.advance_due_jobs()
+
+    async def advance_due_jobs(self):
+        while await maintenance.advance_due_jobs(self.db) == 0:
+            pass
 
 
 class Replica:

@@ -35,6 +35,11 @@ groups:
         for: 3h
         labels: {severity: warning}
         annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a scheduled run."}
+      - alert: TroupeWindowInvalid
+        expr: max by (namespace, window) (troupe_window_valid) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The MaintenanceWindow {{ $labels.namespace }}/{{ $labels.window }} has a mistake, and holds all the Jobs that it selects."}
       - alert: TroupeNotifierFailing
         expr: max by (namespace, notifier) (troupe_notifier_up) == 0
         for: 15m

@@ -1,5 +1,6 @@
-# These admission policies check who may attach a Job to a CronJob and who may ask for a rerun, and they refuse an
-# object so large that etcd would have no room for its status.
+# These admission policies check who may attach a Job to a CronJob, who may ask for a rerun and who may override
+# maintenance windows. They also refuse a start time in the past, and an object so large that etcd would have no room
+# for its status.
 #
 # `attest` on Launches is Troupe's own RBAC verb. It lets the operator and the console act in another user's name.
 #
@@ -70,6 +71,53 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata: {name: troupe-reruns}
 spec: {policyName: troupe-reruns, validationActions: [Deny]}
+---
+# `override` is Troupe's own RBAC verb on MaintenanceWindows. The console has it, and checks its user's right itself.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: troupe-windows}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules: [{apiGroups: [troupe.run], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [jobs, launches]}]
+  matchConditions:
+    - name: timed-or-relabelled
+      expression: >-
+        oldObject == null ? has(object.spec.overrideWindows) || has(object.spec.startAt)
+        : request.resource.resource == 'jobs' && (object.metadata.?labels != oldObject.metadata.?labels
+          || object.metadata.?annotations[?'troupe.run/inherited-labels'] != oldObject.metadata.?annotations[?'troupe.run/inherited-labels'])
+  variables:
+    - {name: rights, expression: "authorizer.group('troupe.run')"}
+    - {name: isJob, expression: "request.resource.resource == 'jobs'"}
+    - {name: overrides, expression: "oldObject == null && object.spec.?overrideWindows.orValue(false)"}
+    - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+  validations:
+    # To find out whether this policy is in force, the operator sends this name in a dry run.
+    - expression: object.metadata.name != 'troupe-policy-probe'
+      message: the policy is in force, in version 1
+    - expression: "!variables.overrides || variables.rights.resource('maintenancewindows').namespace(request.namespace).check('override').allowed()"
+      message: "you may not override maintenance windows: overrideWindows needs the verb override on maintenancewindows"
+      reason: Forbidden
+    # The history names whoever overrode. The policy troupe-names keeps this annotation true.
+    - expression: "!(variables.overrides && variables.isJob) || 'troupe.run/created-by' in variables.annotations"
+      messageExpression: "'a Job with overrideWindows must say who creates it; add the annotation troupe.run/created-by: ' + request.userInfo.username"
+    # A copy from a backup may have a time in the past, and so may the Job of a step, which has that of its Launch.
+    - expression: >-
+        oldObject != null || !has(object.spec.startAt) || 'troupe.run/uid' in variables.annotations
+        || variables.isJob && object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Launch')
+        || timestamp(object.spec.startAt) >= timestamp(object.metadata.creationTimestamp) - duration('5m')
+      messageExpression: "'startAt is in the past: it is now ' + string(object.metadata.creationTimestamp) + '; check the date and the zone'"
+    # Windows select a Job by its labels. Whoever may create Jobs could choose any labels anyway.
+    - expression: >-
+        oldObject == null || has(oldObject.status.completionTime)
+        || variables.rights.resource('jobs').namespace(request.namespace).check('create').allowed()
+      message: maintenance windows select by labels, so changing those of an unfinished Job needs the right to create Jobs
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: troupe-windows}
+spec: {policyName: troupe-windows, validationActions: [Deny]}
 ---
 # etcd stores at most 1.5 MiB of JSON for an object and its status. An object that nearly fills that could never get a
 # status.

@@ -30,6 +30,11 @@ spec:
     - name: waitingSteps
       expression: >-
         oldObject.status.?steps.orValue([]).filter(s, s.name == variables.added[0].step && s.reason == 'WaitingForApproval')
+    # These are the workflows between the Launch's Template and that step's, if the step is nested.
+    - name: within
+      expression: >-
+        oldObject == null || size(variables.added) == 0 || size(variables.waitingSteps) == 0 ? []
+        : variables.waitingSteps[0].?within.orValue([])
     - {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
     - {name: oldAnnotations, expression: "oldObject.metadata.?annotations.orValue({})"}
   validations:
@@ -82,6 +87,22 @@ spec:
         || variables.templates.name(variables.waitingSteps[0].template).check('approve').allowed()
       messageExpression: "'you may not approve the Template ' + variables.waitingSteps[0].template"
       reason: Forbidden
+    # The cost limit allows no loop over authorization checks, so there is one rule for each possible level.
+    - expression: size(variables.within) <= 0 || variables.templates.name(variables.within[0]).check('approve').allowed()
+      messageExpression: "'you may not approve the Template ' + variables.within[0]"
+      reason: Forbidden
+    - expression: size(variables.within) <= 1 || variables.templates.name(variables.within[1]).check('approve').allowed()
+      messageExpression: "'you may not approve the Template ' + variables.within[1]"
+      reason: Forbidden
+    - expression: size(variables.within) <= 2 || variables.templates.name(variables.within[2]).check('approve').allowed()
+      messageExpression: "'you may not approve the Template ' + variables.within[2]"
+      reason: Forbidden
+    - expression: size(variables.within) <= 3 || variables.templates.name(variables.within[3]).check('approve').allowed()
+      messageExpression: "'you may not approve the Template ' + variables.within[3]"
+      reason: Forbidden
+    - expression: size(variables.within) <= 4 || variables.templates.name(variables.within[4]).check('approve').allowed()
+      messageExpression: "'you may not approve the Template ' + variables.within[4]"
+      reason: Forbidden
 
     - expression: oldObject == null || object.spec.abort == oldObject.spec.abort || object.spec.by == variables.me || variables.approves || variables.attests
       message: only its launcher and its approvers may abort a Launch
@@ -127,7 +148,7 @@ spec:
       messageExpression: "'the annotations created-by, aborted-by, resumed-by and continued-by of troupe.run must have your own name, ' + request.userInfo.username"
       reason: Forbidden
     - expression: >-
-        oldObject == null || variables.added.all(key,
+        variables.added.all(key, oldObject == null ? key != 'troupe.run/aborted-by' || object.spec.abort :
           key == 'troupe.run/aborted-by' && object.spec.abort && !oldObject.spec.abort
           || key == 'troupe.run/resumed-by' && oldObject.spec.?suspend.orValue(false) && !object.spec.suspend
           || key == 'troupe.run/continued-by' && object.spec.?continueRollout.orValue('') != oldObject.spec.?continueRollout.orValue(''))

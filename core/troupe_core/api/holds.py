@@ -6,8 +6,9 @@ again, or from the Templates of its Launch. `schedules/windows.py` works out whe
 
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -44,7 +45,7 @@ class Hold(Model):
 
     def describe(self) -> str:
         """Returns a clause that says what holds a Job or Launch, and until when."""
-        until = self.until and format_local_time(self.until)
+        until = self.until and format_local_time(self.until, ZoneInfo(self.time_zone or "UTC"))
         if not self.window:
             return f"waiting for its start time, {until}"
         if self.invalid:
@@ -83,5 +84,5 @@ def read_inherited_labels(annotations: Mapping[str, str]) -> list[dict[str, str]
 def why_start_time_is_wrong(start_at: datetime | None, now: datetime) -> str | None:
     """Returns a message if `startAt` is so far before `now` that it is probably a mistyped date."""
     if start_at and start_at < now - START_TOLERANCE:
-        return f"startAt is in the past: {format_local_time(start_at)}; check the date and the zone"
+        return f"startAt is in the past: {format_local_time(start_at, UTC)}; check the date and the zone"
     return None

@@ -270,6 +270,3 @@ def refine_embedded_job(job_schema: dict[str, Any]) -> None:
     del inventory["properties"]["resolved"]
     for rule in inventory["x-kubernetes-validations"]:
         rule["rule"] = rule["rule"].removesuffix(" || has(self.resolved)")
-
-
-drop_resolved_inventories = refine_embedded_job

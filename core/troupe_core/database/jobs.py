@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidTag
 from troupe_core import TEMPLATE_LABEL
 from troupe_core.api.job import Job
 from troupe_core.api.states import Reason
-from troupe_core.database import archive_records, rollouts
+from troupe_core.database import archive_records, rollouts, windows
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.rows import JobBrief, JobRecord, JobView, PhaseCount, SlotWaiter
 from troupe_core.protocol.inputs import Inputs
@@ -24,6 +24,8 @@ MAX_RUNS_SHOWN = 20
 MAX_FAILED_HOSTS_SHOWN = 100
 # Selects the rows whose resources still exist, in one namespace or, if that is null, in all.
 UNDELETED = "deleted_at IS NULL AND namespace = coalesce(:namespace, namespace)"
+# A held job is `Pending`. The generated column says `Queued`, because changing it would rewrite the whole table.
+PHASE = f"CASE WHEN phase = 'Queued' AND {windows.IS_HELD} THEN 'Pending' ELSE phase END"
 # True if a runner has replicas, and all of them are from the last release and so claim nothing.
 LACKS_PROTOCOL = """
 SELECT bool_and(protocol < troupe_protocol()) FROM replica WHERE runner_id = j.runner_id AND troupe_is_alive(replica)
@@ -31,7 +33,8 @@ SELECT bool_and(protocol < troupe_protocol()) FROM replica WHERE runner_id = j.r
 
 # Selects a `JobView`. It is one statement, so that all parts of a status come from the same snapshot.
 VIEW = f"""
-SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.phase, j.blocker, j.ending, j.reason, j.message,
+SELECT j.id, j.uid, j.namespace, j.generation, j.log_key, j.key_id, j.blocker, j.hold, j.ending, j.reason, j.message,
+    {PHASE} AS phase,
     j.abort_message, j.revision, j.runs_started, j.memory, j.disk, j.slice_size, j.slices_total, j.max_retries,
     j.queued_at, j.started_at, j.finished_at, j.launch, j.mode, now() AS now, troupe_epoch() AS epoch,
     coalesce(j.inventory_revisions, '{{}}') AS inventory_revisions,
@@ -159,6 +162,7 @@ async def submit(
         "max_retries": spec.retry.max_retries if spec.retry else 0,
         "retry_on": spec.retry.when if spec.retry else [],
         "backoff": f"{spec.retry.backoff_seconds if spec.retry else 0} seconds",
+        **windows.timing_columns(job, inputs.step),
     }
     await db.call(
         "submit_job",
@@ -253,8 +257,8 @@ async def list_waiting_for_slot(db: Database, runner: int, since: datetime) -> l
 
 async def find_on_runner(db: Database, uid: str, runner_url: str, fingerprint: str) -> JobBrief | None:
     """Return a job only if it belongs to the runner with this URL and token fingerprint."""
-    query = """
-        SELECT job.id, job.uid::text, job.namespace, job.name, phase, job.reason, message,
+    query = f"""
+        SELECT job.id, job.uid::text, job.namespace, job.name, {PHASE} AS phase, job.reason, message,
             (SELECT replica FROM run WHERE job_id = job.id ORDER BY started_at DESC NULLS LAST LIMIT 1) AS replica
         FROM job JOIN runner ON runner.id = runner_id WHERE job.uid = :uid AND url = :url AND fingerprint = :fingerprint
     """
@@ -273,7 +277,8 @@ async def list_without_record(db: Database, namespace: str | None) -> set[str]:
 async def count_by_phase(db: Database) -> list[PhaseCount]:
     return await db.all(
         PhaseCount,
-        "SELECT job.namespace, coalesce(runner.name, '') AS runner, phase, count(*) AS jobs,"
+        f"SELECT job.namespace, coalesce(runner.name, '') AS runner, {PHASE} AS phase, count(*) AS jobs,"
+        " count(*) FILTER (WHERE blocker = 'RolloutPaused') AS paused_rollouts,"
         " extract(epoch FROM now() - min(slot_wait_since))::float AS longest_wait"
         " FROM job LEFT JOIN runner ON runner.id = runner_id WHERE deleted_at IS NULL GROUP BY 1, 2, 3",
     )

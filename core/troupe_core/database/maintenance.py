@@ -10,7 +10,7 @@ from troupe_core.protocol.link import PROTOCOL
 
 
 class Tick(BaseModel):
-    """What one poll of the database has found. Operators of the last release read the same keys."""
+    """What one poll of the database has found."""
 
     leading: bool
     """Whether this operator is the leader."""
@@ -20,8 +20,8 @@ class Tick(BaseModel):
     """Set while claims pause because the database may have been restored. See `recovery.py`."""
     expired: list[UUID]
     """The replicas whose lease has expired, or that have left with runs in progress."""
-    due: list[int]
-    """The ids of jobs whose backoff, timeout or wait for a lost run has ended."""
+    seconds_until_due: float | None
+    """When `advance_due_jobs` next has something to do."""
     unadmitted: list[str]
     """The `namespace/name` of each Job that has yet to be admitted."""
     unreported: list[str]
@@ -48,9 +48,10 @@ async def expire_replica(db: Database, incarnation: UUID) -> None:
     await db.call("expire_replica", incarnation=incarnation)
 
 
-async def advance_job(db: Database, job: int) -> None:
-    """Have the database decide again what the job does next."""
-    await db.call("advance", job=job)
+async def advance_due_jobs(db: Database) -> float | None:
+    """Advance a batch of the jobs whose wait has ended or whose windows have changed. Return when the next is due."""
+    seconds: float | None = await db.call("advance_due_jobs")
+    return seconds
 
 
 async def prune(db: Database, keep_seconds: float) -> None:

@@ -10,6 +10,7 @@ from uuid import UUID
 
 from pydantic import BaseModel, ConfigDict, Field, Json
 
+from troupe_core.api.holds import Hold
 from troupe_core.api.job import HostCounts
 from troupe_core.api.launch import LaunchStatus
 from troupe_core.api.runner import Mode, ReplicaStatus, Runner, StoppedReplica
@@ -79,6 +80,7 @@ class JobView(JobRecord):
     blocker: str | None
     """What holds back the job's waiting runs, other than the lack of a free slot."""
     obstacle: LockObstacle | None
+    hold: Hold | None = None
     revision: str | None
     inventory_revisions: dict[str, str] = {}
     """The commit of each of the job's Inventories that is in git, by name."""
@@ -233,6 +235,7 @@ class PhaseCount(Row):
     runner: str
     phase: Phase
     jobs: int
+    paused_rollouts: int = 0
     longest_wait: float | None
 
 

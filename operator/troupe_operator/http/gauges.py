@@ -10,11 +10,13 @@ from prometheus_client.core import GaugeMetricFamily
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.launch import Launch
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.database.rows import PhaseCount, Pool
+from troupe_core.database.windows import HeldCount
 from troupe_operator.control.metrics import LABELS, Metrics
 
 
@@ -25,13 +27,41 @@ def _gauge(name: str, help_text: str, *labels: str) -> GaugeMetricFamily:
 def build_job_gauges(counts: list[PhaseCount], pools: list[Pool]) -> Iterator[GaugeMetricFamily]:
     jobs = _gauge("jobs", "Jobs that exist.", *LABELS, "phase")
     longest = _gauge("job_longest_wait_seconds", "The longest that a Job has waited for a free slot.", *LABELS)
+    paused = _gauge("rollouts_paused", "Rollouts that wait for a person after their canary waves.", *LABELS)
     found = {(row.namespace, row.runner, row.phase): row for row in counts}
     for pair in {key[:2] for key in found} | {(pool.namespace, pool.name) for pool in pools}:
         for phase in Phase:
             jobs.add_metric((*pair, phase), found[*pair, phase].jobs if (*pair, phase) in found else 0)
         queued = found.get((*pair, Phase.QUEUED))
         longest.add_metric(pair, (queued.longest_wait if queued else None) or 0)
-    yield from (jobs, longest)
+        paused.add_metric(pair, running.paused_rollouts if (running := found.get((*pair, Phase.RUNNING))) else 0)
+    yield from (jobs, longest, paused)
+
+
+def build_window_gauges(windows: Iterable[MaintenanceWindow], held: list[HeldCount]) -> Iterator[GaugeMetricFamily]:
+    labels = "namespace", "window"
+    is_open = _gauge("window_open", "1 while the window is open.", *labels, "type")
+    is_valid = _gauge("window_valid", "0 if the window has a mistake, and so holds its Jobs.", *labels)
+    opens, closes = (
+        _gauge(f"window_next_{name}_timestamp_seconds", f"status.next{name.title()}Time; 0 if none.", *labels)
+        for name in ("open", "close")
+    )
+    jobs = _gauge("jobs_held", "Jobs that a window or their start time holds.", *labels, "reason")
+    until = _gauge("jobs_held_until_timestamp_seconds", "When the first of them may start; 0 if unknown.", *labels)
+    counts = {(row.namespace, row.window): row for row in held}
+    for one in windows:
+        pair, status = (one.namespace, one.name), one.status
+        is_open.add_metric((*pair, one.spec.type), bool(status.open))
+        # A window that the operator has not reconciled yet counts as valid.
+        is_valid.add_metric(pair, not one.is_seen or status.open is not None)
+        for gauge, moment in ((opens, status.next_open_time), (closes, status.next_close_time)):
+            gauge.add_metric(pair, moment.timestamp() if moment else 0)
+        if pair not in counts:
+            jobs.add_metric((*pair, Reason.OUTSIDE_WINDOW), 0)
+    for pair, row in counts.items():
+        jobs.add_metric((*pair, row.reason), row.jobs)
+        until.add_metric(pair, row.earliest.timestamp() if row.earliest else 0)
+    yield from (is_open, is_valid, opens, closes, jobs, until)
 
 
 def build_runner_gauges(pools: list[Pool], runners: Mapping[str, Runner]) -> Iterator[GaugeMetricFamily]:

@@ -22,7 +22,7 @@ from troupe_core.values.sizes import format_quantity
 from troupe_operator.control.context import Component
 from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.control.workqueue import ArrivalOrder, Waiters
-from troupe_operator.jobs import inputs, rollouts, routing, status
+from troupe_operator.jobs import inputs, rollouts, routing, status, timing
 from troupe_operator.jobs.dependencies import Dependencies
 from troupe_operator.jobs.resource_writes import check_not_copy
 
@@ -35,7 +35,7 @@ OfferWork = Callable[[int], None]
 AddStepInputs = Callable[[Inputs, Job, JobRecord], Awaitable[Inputs]]
 """Adds what a Launch gives to the Job of one of its steps. It raises if that Job must not run."""
 CheckReady = Callable[[Job], Awaitable[None]]
-"""Raises NotUsableError if the database cannot take the Job yet, as when it is nearly full."""
+"""Prepares the database for the Job. Raises NotUsableError if it cannot take the Job yet, as when it is nearly full."""
 # No watch reports when these problems are fixed (the operator may not watch Secrets and ConfigMaps), so it polls.
 POLLED_REASONS = (
     *(Reason.SECRET_MISSING, Reason.SECRET_NOT_LABELLED, Reason.SECRET_INCOMPLETE),
@@ -127,6 +127,7 @@ class JobAdmission(Component):
 
     async def _queue(self, job: Job, row: JobRecord) -> None:
         check_not_copy(job)
+        await timing.check_timing(self.kube, job)
         if job.spec.suspend:
             raise NotUsableError(Reason.SUSPENDED, status.SUSPENDED)
         await self.check_ready(job)

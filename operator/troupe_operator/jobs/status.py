@@ -16,6 +16,7 @@ from troupe_operator.control.conditions import conditions, conditions_for_phase
 from troupe_operator.jobs import outputs, previews, progress, rollouts
 
 SUSPENDED = "suspended; set spec.suspend to false to go on"
+HOLD_REASONS = (Reason.OUTSIDE_WINDOW, Reason.WAITING_FOR_START_TIME)
 REFUSED = "the API server refused the whole status"
 
 
@@ -51,6 +52,7 @@ def build_status_from_row(row: JobView, log: LogAccess) -> JobStatus:
         phase=row.phase,
         reason=reason,
         message=message,
+        hold=row.hold if reason in HOLD_REASONS else None,
         runner=row.runner,
         replica=row.runs[0].replica if row.runs else None,
         ansible=row.runs[0].ansible if row.runs else None,
@@ -173,6 +175,8 @@ def _explain(row: JobView) -> tuple[str, str]:
         return Reason.STOPPING, f"waiting for the other slices, after {row.message}"
     if row.reason and not row.running:  # An input is missing, which is needed to queue the Job or to encrypt it again.
         return stored
+    if row.hold and row.blocker in HOLD_REASONS:
+        return row.blocker, row.hold.describe()
     if row.blocker in rollouts.BLOCKERS:
         return row.blocker, rollouts.explain_wait(row)
     if row.blocker:

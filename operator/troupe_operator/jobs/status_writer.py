@@ -17,6 +17,8 @@ from troupe_operator.jobs.resource_writes import annotate_with_uid, write_first_
 QUEUED_GRACE_SECONDS = 0.3
 DETAIL_DELAY_SECONDS = 1
 LOCK_REFRESH_SECONDS = 15
+# The Events for all other reasons are warnings.
+NORMAL_REASONS = (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB, *status.HOLD_REASONS)
 # A reconcile function returns this to be called again without delay.
 AT_ONCE = 0
 
@@ -62,7 +64,7 @@ class JobStatusWriter(Component):
             if not await write_first_accepted_status(self.stores[Job], job, candidates, last_resort):
                 return AT_ONCE
             if new.reason != job.status.reason and (row.finished_at or row.phase == Phase.PENDING):
-                is_normal = new.reason in (Reason.SUCCEEDED, Reason.SUSPENDED, Reason.WAITING_FOR_JOB)
+                is_normal = new.reason in NORMAL_REASONS
                 await post_event(self.kube, job, new.reason or "", new.message or "", warning=not is_normal)
         await self.acknowledge(row)
         # When a lock changes hands, the database notifies only the first Job in its queue. The others poll.

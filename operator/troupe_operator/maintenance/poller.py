@@ -1,7 +1,7 @@
 """Polls the database, by default each second, for work that has become due and for changes whose NOTIFY was lost.
 
-A poll elects the leader among the operators, abandons the runs of replicas whose lease has expired, wakes Jobs whose
-backoff has ended, and fails Jobs that have been queued for too long.
+A poll elects the leader among the operators, abandons the runs of replicas whose lease has expired, sets the timer for
+the next Job that is due, and fails Jobs that have been queued for too long.
 """
 
 import asyncio
@@ -15,6 +15,7 @@ from troupe_core.database.migrate import migrate
 from troupe_core.runtime.errors import UnavailableError
 from troupe_operator.control.context import Component
 from troupe_operator.jobs.controller import JobController
+from troupe_operator.maintenance.due_jobs import DueJobs
 from troupe_operator.runners import queue_limit
 from troupe_operator.runners.offers import Offers
 
@@ -30,6 +31,7 @@ class Poller(Component):
     operator: UUID
     job_controller: JobController
     offers: Offers
+    due_jobs: DueJobs
     sweep_now: asyncio.Event
     queue_minutes: float
 
@@ -48,8 +50,8 @@ class Poller(Component):
             return  # Nothing may expire or start until the sweep has verified the rows. See `database/recovery.py`.
         for incarnation in tick.expired:
             await maintenance.expire_replica(self.db, incarnation)
-        for job in tick.due:
-            await maintenance.advance_job(self.db, job)
+        if tick.seconds_until_due is not None:
+            self.due_jobs.advance_in(tick.seconds_until_due)
         for runner in tick.wanted:
             self.offers.keep_offering(runner)
         if self.queue_minutes and tick.wanted and not tick.is_full:

@@ -1,6 +1,6 @@
-"""Waits until the cluster has this release's CRDs and the database is migrated, before the operator starts work.
+"""Waits until the cluster has this release's CRDs, and the database its schema and the current windows.
 
-Meanwhile the operator is not ready, and its log and its readiness probe say what it is waiting for.
+Until then the operator does no work and is not ready. Its log and its readiness probe say what it is waiting for.
 """
 
 import asyncio
@@ -33,9 +33,11 @@ async def _retry_until_done(health: OperatorHealth, step: Callable[[], Awaitable
         await asyncio.sleep(1)
 
 
-async def prepare(context: Context) -> None:
+async def prepare(context: Context, store_windows: Callable[[], Awaitable[None]]) -> None:
     # The CRDs are checked first, because the migration stops the old operators, which must work while this one waits.
     await _retry_until_done(context.health, lambda: _check_crds(context.kube))
     await _retry_until_done(context.health, lambda: migrate(context.db))
+    # A window may have been applied while no operator was running, and no Job may be queued or woken without it.
+    await _retry_until_done(context.health, store_windows)
     context.health.not_ready = None
     log.info("serving %s", ", ".join(name or "all namespaces" for name in context.scope.namespaces))

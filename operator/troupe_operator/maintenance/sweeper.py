@@ -23,6 +23,7 @@ from troupe_operator.jobs.controller import JobController
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.notifiers.controller import NotifierController
 from troupe_operator.runners.controller import RunnerController
+from troupe_operator.windows.controller import WindowController
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Sweeper(Component):
     launch_controller: LaunchController
     runner_controller: RunnerController
     notifier_controller: NotifierController
+    window_controller: WindowController
     offer_work: OfferWork
 
     async def sweep(self) -> None:
@@ -40,6 +42,7 @@ class Sweeper(Component):
             await migrate(self.db)  # A restored dump may be from an earlier release.
         for namespace in self.scope.namespaces:
             try:
+                await self.window_controller.store(namespace)
                 await self.notifier_controller.declare_all(namespace)
                 await self._compare_templates(namespace)
                 await self._compare_jobs(namespace, is_verifying=bool(epoch))

@@ -23,7 +23,9 @@ BEGIN
                                  p_about, p_labels, p_template, p_mode);
     END IF;
     -- The Job's labels may have changed, or an earlier release may have stored the row without these columns.
-    UPDATE job SET about = p_about, labels = p_labels, template = p_template, mode = p_mode
+    -- A window may select the new labels, so a queued job becomes due.
+    UPDATE job SET about = p_about, labels = p_labels, template = p_template, mode = p_mode,
+        wake_at = CASE WHEN labels <> p_labels AND queued_at IS NOT NULL AND finished_at IS NULL THEN now() ELSE wake_at END
     WHERE id = recorded AND p_about IS NOT NULL AND about IS DISTINCT FROM p_about AND mode IS DISTINCT FROM 'purged';
     IF FOUND THEN
         UPDATE feed SET filed = false WHERE job_id = recorded AND filed;
@@ -86,6 +88,7 @@ BEGIN
         memory = new.memory, slice_size = new.slice_size, parallel = new.parallel, timeout = new.timeout,
         max_retries = new.max_retries, retry_on = new.retry_on, backoff = new.backoff, inherited = new.inherited,
         fact_cache = new.fact_cache, disk = new.disk, rollout = new.rollout, sources_from = fetcher,
+        window_labels = coalesce(window_labels, new.window_labels), start_at = new.start_at, start_deadline = new.start_deadline,
         rerun_of = (
             SELECT CASE WHEN earlier.cron_job <> '' THEN earlier.uid ELSE earlier.rerun_of END FROM job earlier
             WHERE earlier.uid = coalesce(p_columns -> 'resumes' ->> 'uid', p_columns ->> 'changes_from')::uuid
@@ -131,13 +134,15 @@ BEGIN
 END $$;
 
 -- Fails a job that has not started. With p_from_queue the job must still be waiting for a slot, and without it the job must
--- not have been queued. So a job that has moved on since the operator read it is left alone.
+-- not have been queued. So a job that has moved on since the operator read it is left alone. So is a job that is due,
+-- because it may have been held for part of its wait.
 CREATE OR REPLACE FUNCTION troupe_refuse_job(p_job bigint, p_reason text, p_message text, p_from_queue boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM troupe_lock_job(p_job);
     UPDATE job SET ending = 'Failed', reason = p_reason, message = p_message
-    WHERE id = p_job AND ending IS NULL AND CASE WHEN p_from_queue THEN slot_wait_since IS NOT NULL ELSE queued_at IS NULL END;
+    WHERE id = p_job AND ending IS NULL
+        AND CASE WHEN p_from_queue THEN slot_wait_since IS NOT NULL AND (wake_at > now()) IS NOT FALSE ELSE queued_at IS NULL END;
     IF FOUND THEN
         PERFORM troupe_advance(p_job);
     END IF;

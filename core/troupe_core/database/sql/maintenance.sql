@@ -33,7 +33,8 @@ BEGIN
                          WHERE state IN ('live', 'draining') AND greatest(heartbeat_at, l.steady_since) + lease < now()
                          UNION SELECT incarnation FROM run JOIN replica USING (incarnation)
                          WHERE run.state = 'running' AND replica.state = 'gone'),
-        'due', ARRAY(SELECT id FROM job WHERE wake_at <= now() ORDER BY wake_at LIMIT 500),
+        'due', '[]'::jsonb,  -- An operator of the last release requires this key.
+        'seconds_until_due', troupe_seconds_until_due(),
         'unadmitted', ARRAY(SELECT namespace || '/' || name FROM feed JOIN job ON job.id = job_id
                             WHERE reported < version AND deleted_at IS NULL AND queued_at IS NULL AND reason IS NULL LIMIT 2000),
         'unreported', ARRAY(SELECT namespace || '/' || name FROM feed JOIN job ON job.id = job_id
@@ -42,6 +43,35 @@ BEGIN
         'uncounted', EXISTS (SELECT FROM feed JOIN job ON job.id = job_id
                              WHERE reported < version AND deleted_at IS NOT NULL AND finished_at IS NOT NULL)
     );
+END $$;
+
+-- Returns the seconds until troupe_advance_due_jobs has something to do, or null if no job has a timer.
+CREATE OR REPLACE FUNCTION troupe_seconds_until_due() RETURNS float LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN CASE WHEN EXISTS (SELECT FROM window_change) THEN 0 ELSE (
+        SELECT greatest(extract(epoch FROM wake_at - clock_timestamp()), 0) FROM job WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1
+    ) END;
+END $$;
+
+-- Advances one batch of the jobs that are due, and returns the seconds until the next batch is.
+-- The runners take turns, each with its best jobs first. So when a window opens for thousands of jobs, those that start
+-- first are ready after the first batch, and another runner's jobs do not wait for them all.
+CREATE OR REPLACE FUNCTION troupe_advance_due_jobs() RETURNS float LANGUAGE plpgsql AS $$
+DECLARE
+    due bigint;
+BEGIN
+    IF NOT troupe_is_verified() THEN
+        RETURN NULL;
+    END IF;
+    PERFORM troupe_lock_scheduler();
+    PERFORM troupe_wake_selected_jobs();
+    FOR due IN
+        SELECT id FROM job WHERE wake_at <= now()
+        ORDER BY row_number() OVER (PARTITION BY runner_id ORDER BY priority DESC, created_at, id), id LIMIT 100
+    LOOP
+        PERFORM troupe_advance(due);
+    END LOOP;
+    RETURN troupe_seconds_until_due();
 END $$;
 
 -- Marks a replica as gone and abandons its runs. The lease is checked again, because a heartbeat may have just arrived.

@@ -130,9 +130,9 @@ BEGIN
     RETURN (SELECT coalesce(sum(disk), 0) FROM run WHERE incarnation = p_incarnation AND state = 'running');
 END $$;
 
--- Returns the ready run with the highest priority, and then the oldest, that fits into p_memory and p_disk and whose inputs
--- the replica can decrypt. The function reads one index entry for each distinct memory size, so its cost does not grow with
--- the queue. The planner settings force that plan even when the statistics are stale.
+-- Returns the ready run with the highest priority, and then the oldest, that fits into p_memory and p_disk, may start now, and
+-- whose inputs the replica can decrypt. The function reads one index entry for each distinct memory size, so its cost does not
+-- grow with the queue. The planner settings force that plan even when the statistics are stale.
 CREATE OR REPLACE FUNCTION troupe_find_best_run(p_runner bigint, p_key_id text, p_memory bigint, p_disk bigint, p_skipped_jobs bigint[])
 RETURNS record LANGUAGE plpgsql STABLE SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
@@ -143,7 +143,9 @@ BEGIN
     LOOP
         SELECT * INTO head FROM run
         WHERE state = 'ready' AND runner_id = p_runner AND memory > size AND memory <= p_memory AND job_id <> ALL (p_skipped_jobs)
-            AND disk <= p_disk AND (SELECT coalesce(key_id = p_key_id, true) FROM job WHERE id = run.job_id)
+            AND disk <= p_disk AND (
+                SELECT coalesce(key_id = p_key_id, true) AND troupe_may_start(namespace, window_labels, labels, not_after)
+                FROM job WHERE id = run.job_id)
         ORDER BY runner_id, memory, priority DESC, created_at, job_id, slice LIMIT 1;
         EXIT WHEN NOT FOUND;
         IF best.id IS NULL OR (-head.priority, head.created_at, head.job_id) < (-best.priority, best.created_at, best.job_id) THEN
@@ -187,7 +189,8 @@ DECLARE
 BEGIN
     SELECT id INTO unlocked FROM run
     WHERE state = 'ready' AND runner_id = p_runner AND memory = p_memory AND disk <= p_disk AND priority = p_priority AND EXISTS (
-        SELECT FROM job WHERE id = run.job_id AND coalesce(key_id = p_key_id, true) FOR NO KEY UPDATE SKIP LOCKED
+        SELECT FROM job WHERE id = run.job_id AND coalesce(key_id = p_key_id, true)
+            AND troupe_may_start(namespace, window_labels, labels, not_after) FOR NO KEY UPDATE SKIP LOCKED
     ) ORDER BY created_at, job_id, slice LIMIT 1;
     RETURN unlocked;
 END $$;
@@ -204,7 +207,7 @@ BEGIN
     IF NOT FOUND THEN
         RAISE no_data_found;
     END IF;
-    UPDATE job SET started_at = coalesce(started_at, now()), runs_started = runs_started + 1, slot_wait_since = NULL
+    UPDATE job SET started_at = coalesce(started_at, now()), runs_started = runs_started + 1, slot_wait_since = NULL, paused_since = NULL
     WHERE id = p_job RETURNING * INTO j;
     PERFORM troupe_queue_job_notification(j) WHERE j.runs_started = 1;
 END $$;
@@ -229,6 +232,10 @@ BEGIN
         BEGIN
             IF waits_for_lock THEN
                 PERFORM FROM job WHERE id = next.job_id FOR NO KEY UPDATE;
+                -- A window may have closed during the wait.
+                IF (SELECT NOT troupe_may_start(namespace, window_labels, labels, not_after) FROM job WHERE id = next.job_id) THEN
+                    RAISE no_data_found;
+                END IF;
             ELSE
                 PERFORM FROM job WHERE id = next.job_id FOR NO KEY UPDATE SKIP LOCKED;
             END IF;

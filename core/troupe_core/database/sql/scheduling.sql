@@ -87,7 +87,7 @@ BEGIN
     RETURN granted;
 END $$;
 
--- The five steps of troupe_advance follow. Their parameter j is the job's row. ../migrate.py says why its type is anyelement.
+-- The six steps of troupe_advance follow. Their parameter j is the job's row. ../migrate.py says why its type is anyelement.
 
 -- Step 1 decides whether the job ends. An abort or a timeout ends it here only if a run is still waiting, because a run in
 -- progress reports its own abort or timeout along with its results. Failures are set by troupe_end_run and troupe_refuse_job.
@@ -97,7 +97,12 @@ BEGIN
         RETURN;
     ELSIF p_waiting AND j.abort_message IS NOT NULL THEN
         SELECT 'Aborted', 'Aborted', j.abort_message INTO j.ending, j.reason, j.message;
-    ELSIF p_waiting AND j.started_at + j.timeout <= now() THEN
+    ELSIF j.started_at IS NULL AND j.start_deadline <= now() THEN
+        SELECT 'Failed', 'StartTimeMissed', concat(
+            format('did not start within %s seconds of its startAt (startingDeadlineSeconds)', extract(epoch FROM j.start_deadline - j.start_at)::bigint),
+            '; the MaintenanceWindow ' || quote_literal(j.hold ->> 'window') || ' held it')
+        INTO j.ending, j.reason, j.message;
+    ELSIF p_waiting AND j.started_at + j.timeout + j.paused_for <= now() THEN
         SELECT 'Failed', 'TimedOut', format('did not finish within %s seconds (timeoutSeconds)', extract(epoch FROM j.timeout)::integer)
         INTO j.ending, j.reason, j.message;
     ELSIF NOT p_waiting AND NOT p_running THEN
@@ -132,6 +137,9 @@ CREATE OR REPLACE FUNCTION troupe_update_locks(INOUT j anyelement) LANGUAGE plpg
 DECLARE
     wanted boolean := j.finished_at IS NULL AND j.queued_at IS NOT NULL AND (j.started_at IS NOT NULL OR j.blocker IS NULL);
 BEGIN
+    IF j.started_at IS NULL AND (j.hold IS NOT NULL OR j.reason = 'StartTimeMissed') THEN
+        PERFORM troupe_drop_held_lock_requests(j);
+    END IF;
     IF j.finished_at IS NOT NULL AND j.fenced_until > now() THEN
         j.wake_at := j.fenced_until;
     ELSIF NOT troupe_request_locks(j, wanted) AND j.ending IS NULL AND j.queued_at IS NOT NULL THEN
@@ -167,17 +175,33 @@ BEGIN
     END LOOP;
 END $$;
 
--- Step 5 stores the result. A final job's spec and encrypted inputs are erased, because they may hold secrets.
+-- Step 5, for a job with a waiting run, sets when its clocks stop and when it must be advanced again. They stop while the job
+-- waits only for a time or for a person. No replica enforces the timeout of a waiting run, so that needs a timer too.
+CREATE OR REPLACE FUNCTION troupe_set_timers(INOUT j anyelement, p_running boolean) LANGUAGE plpgsql AS $$
+BEGIN
+    j.wake_at := least(j.wake_at, j.not_after);
+    IF NOT p_running AND (j.hold IS NOT NULL OR j.blocker = 'RolloutPaused') THEN
+        j.paused_since := now();
+    ELSE
+        j.paused_since := CASE WHEN NOT p_running THEN j.not_after END;
+        j.wake_at := least(j.wake_at, j.started_at + j.timeout + j.paused_for);
+    END IF;
+END $$;
+
+-- Step 6 stores the result. A final job's spec and encrypted inputs are erased, because they may hold secrets.
 -- The time that counts towards RTE_QUEUE_MINUTES grows only while the job has not started and lacks nothing but a free slot.
+-- A job that is no longer held counts as queued from now, so that the metrics do not take its hold for a wait in the queue.
 CREATE OR REPLACE FUNCTION troupe_store_decision(j anyelement, p_ready boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE job SET
         ending = j.ending, reason = j.reason, message = j.message, blocker = j.blocker, wake_at = j.wake_at,
-        finished_at = j.finished_at,
+        finished_at = j.finished_at, hold = j.hold, not_after = j.not_after, paused_since = j.paused_since, paused_for = j.paused_for,
+        queued_at = CASE WHEN hold IS NOT NULL AND j.hold IS NULL AND j.ending IS NULL AND started_at IS NULL AND queued_at IS NOT NULL
+                         THEN now() ELSE queued_at END,
         spec = CASE WHEN j.finished_at IS NULL THEN spec END,
         sealed = CASE WHEN j.finished_at IS NULL THEN sealed END,
-        slot_wait_since = CASE WHEN p_ready AND started_at IS NULL THEN coalesce(slot_wait_since, now() - slot_waited) END,
-        slot_waited = coalesce(now() - slot_wait_since, slot_waited)
+        slot_wait_since = CASE WHEN p_ready AND started_at IS NULL THEN coalesce(j.slot_wait_since, now() - slot_waited) END,
+        slot_waited = coalesce(now() - j.slot_wait_since, slot_waited)
     WHERE id = j.id;
     PERFORM troupe_mark_job_changed(j.id);
 END $$;
@@ -191,13 +215,22 @@ DECLARE
         OR EXISTS (SELECT FROM run WHERE job_id = p_job AND finished_at IS NULL AND state <> 'running');
     ready boolean := false;
 BEGIN
-    j.blocker := NULL;
-    j.wake_at := NULL;
+    IF j.paused_since < now() THEN
+        j := troupe_deduct_pause(j);
+    END IF;
     j := troupe_decide_final_phase(j, running, waiting);
+    j.blocker := NULL;
+    j.hold := NULL;
+    j.wake_at := NULL;
+    j.not_after := NULL;
+    j.paused_since := NULL;
     IF j.ending IS NOT NULL THEN
         j := troupe_finish_job_if_idle(j, running);
     ELSIF j.queued_at IS NOT NULL THEN
         j := troupe_find_blocker(j);
+        IF waiting THEN
+            j := troupe_find_hold(j);
+        END IF;
         IF j.rollout IS NOT NULL THEN
             j := troupe_find_rollout_blocker(j);
         END IF;
@@ -206,7 +239,7 @@ BEGIN
         j := troupe_update_locks(j);
     END IF;
 
-    -- A claim checks only that a run is ready, so everything that can hold a run back must be decided here.
+    -- A claim checks only that a run is ready and may start at this time, so all else that can hold it back is decided here.
     IF j.blocker IS NOT NULL THEN
         UPDATE run SET state = 'blocked' WHERE job_id = p_job AND state = 'ready';
     ELSIF j.ending IS NULL AND j.queued_at IS NOT NULL THEN
@@ -214,7 +247,7 @@ BEGIN
         j.blocker := CASE WHEN j.wake_at IS NOT NULL AND NOT ready AND NOT running THEN 'RetryBackoff' END;
     END IF;
     IF j.ending IS NULL AND waiting THEN
-        j.wake_at := least(j.wake_at, j.started_at + j.timeout);  -- No replica enforces the timeout of a waiting run.
+        j := troupe_set_timers(j, running);
     END IF;
     PERFORM troupe_store_decision(j, ready);
 END $$;

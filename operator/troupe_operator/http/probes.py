@@ -9,10 +9,11 @@ from prometheus_client.core import Metric
 
 from troupe_core.api.cronjob import CronJob
 from troupe_core.api.launch import Launch
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.notifier import Notifier
 from troupe_core.api.runner import Runner
 from troupe_core.api.template import Template
-from troupe_core.database import history, jobs, notifications, runners
+from troupe_core.database import history, jobs, notifications, runners, windows
 from troupe_core.runtime.errors import UnavailableError
 from troupe_core.runtime.program import metrics_response
 from troupe_operator.control.context import Context
@@ -58,6 +59,7 @@ async def _collect_gauges(context: Context) -> list[Metric]:
     return [
         *gauges.build_notifier_gauges(stores[Notifier].cached.values(), pending),
         *gauges.build_job_gauges(counts, pools),
+        *gauges.build_window_gauges(stores[MaintenanceWindow].cached.values(), await windows.count_held(db)),
         *gauges.build_runner_gauges(pools, stores[Runner].cached),
         *gauges.build_cron_job_gauges(cron_jobs),
         gauges.build_drift_gauge(drifted),

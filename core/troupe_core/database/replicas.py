@@ -46,7 +46,7 @@ SELECT run.id AS run, uid AS job, namespace, name, spec, sealed, slice, attempt,
                 replace(encode(fact.sealed, 'base64'), chr(10), ''), extract(epoch FROM fact.at))), '[]')
             FROM fact WHERE archive = (SELECT troupe_archive_of(job.namespace, job.created_at)) AND cache = fact_cache)
     END AS facts,
-    extract(epoch FROM job.started_at + timeout - now())::float AS seconds_left,
+    extract(epoch FROM job.started_at + timeout + paused_for - now())::float AS seconds_left,
     locks <> '{}' OR ('Abandoned' = ANY (retry_on) AND attempt <= max_retries) AS fenced
 FROM run JOIN job ON job.id = job_id WHERE run.id = :run AND state = 'running'
 """

@@ -1,4 +1,4 @@
-"""Follows the guides to a help desk form and to nightly patching, with a real git server, sshd and mail server."""
+"""Follows the guides to a help desk form and to patching, with a real git server, sshd and mail server."""
 
 import pytest
 
@@ -78,3 +78,20 @@ def test_a_failed_patch_run_is_reported_and_rerun_on_the_failed_host_only(pool, 
     shown = block_of("nightly-patching", "Job ops/").replace("git.example.com", git.url.removeprefix("https://"))
     received = f"{mail['Subject']}\n{mail.get_body().get_content()}".replace(pool.namespace, "ops")
     assert_shown(shown, received, varying=[JOB_NAME])
+
+
+def test_patch_tuesday_waits_for_its_window_and_then_patches_the_canaries_first(pool, git, host_folder, tmp_path):
+    record = "echo {{ inventory_hostname }} >>{{ folder }}/waves"
+    git.commit("ops.git", {"monthly.yml": f"[{{hosts: web, gather_facts: false, tasks: [raw: '{record}']}}]"})
+    # A start in the far future keeps the window closed and the CronJob idle, on whichever day the test runs.
+    replace = [
+        (REPOSITORY, f"{git.url}/ops.git"),
+        ("FREQ=MONTHLY", "DTSTART:21500101T000000 FREQ=MONTHLY"),
+        ("intervalSeconds: 600", "intervalSeconds: 0"),
+        ("patch.yml", "monthly.yml"),
+    ]
+
+    printed = follow("guides/patch-tuesday", tmp_path, pool.user_env, replace, varying=[r"monthly-now-\w{5}"])
+
+    assert "2150-01-13" in printed
+    assert (host_folder / "waves").read_text().split() == ["web1", "web2", "web3"]

@@ -51,7 +51,7 @@ class ArchivedLaunch(Row):
                 counted += [one for one in given if one.step == step.name and not one.approve]
         return counted
 
-    def list_approvers(self, job_uids: Iterable[str]) -> list[str]:
+    def list_approvers(self, job_uids: list[str]) -> list[str]:
         """Returns the users whose approvals let these Jobs run, or let their rollouts continue."""
         names: list[str] = []
         for step in (step for step in self.steps if step.uid in job_uids):

@@ -214,7 +214,7 @@ async def _list_host_entries(db: Database, archive: UUID, query: EntryQuery, hos
 def _merge_steps(launch: ArchivedLaunch, jobs: list[RawRow]) -> Entry:
     """Returns one entry for a Launch's Jobs on a host. Its result and counts are those of the Job that did worst."""
     entry = _to_entry(min(reversed(jobs), key=lambda job: [*Result].index(job.result)))
-    return entry | {
+    merged: Entry = entry | {
         "kind": "launch",
         "name": launch.name,
         "uid": launch.uid,
@@ -226,6 +226,7 @@ def _merge_steps(launch: ArchivedLaunch, jobs: list[RawRow]) -> Entry:
         "deleted": jobs[0].is_launch_deleted,
         "approved_by": launch.list_approvers([job.uid for job in jobs]),
     }
+    return merged
 
 
 async def list_hosts(db: Database, archive: UUID, query: HostQuery) -> list[HostEntry]:

@@ -156,7 +156,9 @@ def _describe_job(job: dict[str, Any], launch: ArchivedLaunch | None) -> ExportR
     # Any Job can name a Launch and a Template. The operator queues it only if it really is that Launch's step.
     if launch and ((step := launch.find_step(job["uid"])) or job["started_at"]):
         approvers = _join(launch.list_approvers([job["uid"]]))
-        found |= ExportRow(launch=launch.name, step=step and step.name, template=job["template"], approved_by=approvers)
+        found |= ExportRow(
+            launch=launch.name, step=step.name if step else None, template=job["template"], approved_by=approvers
+        )
     return found
 
 

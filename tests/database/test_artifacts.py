@@ -129,6 +129,18 @@ def test_a_retry_does_not_store_a_file_that_was_withheld_for_a_secret_that_only_
     assert (job.phase, job.attempts, stored(playbook_runner.harness, job)) == ("Succeeded", 2, {}), job.log
 
 
+@pytest.mark.endurance
+def test_a_rerun_sums_up_the_files_of_all_hosts_as_one_whole_run_would(playbook_runner):
+    record = in_folder("echo {{ inventory_hostname }} >{{ inventory_hostname }}.txt")
+    summary = play("web", in_folder("cat *.txt >all", throttle=1))
+    first = playbook_runner.run(play("web", mark("check", transient="b"), record), summary)
+    rerun = playbook_runner.harness.rerun_failed(first)
+    assert stored(playbook_runner.harness, first)["all"] == b"a\nc\n"
+    assert stored(playbook_runner.harness, rerun) == {"all": b"a\nb\nc\n"} | {
+        f"{host}.txt": f"{host}\n".encode() for host in "abc"
+    }
+
+
 @with_database
 async def test_a_repeated_part_is_stored_once_and_a_file_with_a_lost_part_is_not_listed(db_harness):
     replica, (_, uid) = await db_harness.replica(), await db_harness.submit()

@@ -30,7 +30,8 @@ export function useEvents({ where, query }, onEvents) {
     }
     await runRepeatedly(step, signal, {
       slow: SLOW,
-      onRejected: (error) => setState((last) => ({ isCheck: last.isCheck, hasArtifacts: last.hasArtifacts, after, error })),
+      onRejected: (error) =>
+        setState((last) => ({ isCheck: last.isCheck, hasArtifacts: last.hasArtifacts, after, error })),
     });
   }, []);
   return state;

@@ -101,10 +101,9 @@ async def _follow_job(session: Session, job: Job, stream: TextIO, *, sent_projec
             printing = asyncio.create_task(_print_log(session, job, printer))
         # The project's ConfigMap is created just after the Job, so a short wait for it is not worth a message.
         is_uploading = sent_project and status.reason == Reason.CONFIG_MAP_MISSING
-        message = render.format_message(job)
-        if not (status.reason in QUIET_REASONS or job.is_final or is_uploading or message == last_message):
+        if not (status.reason in QUIET_REASONS or job.is_final or is_uploading or status.message == last_message):
             hint = "; Ctrl-C stops following" if status.hold or status.reason == Reason.ROLLOUT_PAUSED else ""
-            print_stderr(colourize(f"{job.name}: {(last_message := message)}{hint}", "dim"))
+            print_stderr(colourize(f"{job.name}: {(last_message := status.message)}{hint}", "dim"))
     if printing:
         await printing
     return job

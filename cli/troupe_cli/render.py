@@ -14,7 +14,6 @@ from troupe_core.api.states import Phase
 from troupe_core.values.durations import format_duration
 
 if TYPE_CHECKING:
-    from troupe_core.api.job import Job
     from troupe_core.api.resource import Body
     from troupe_core.client.session import Execution
 
@@ -90,11 +89,6 @@ def user_fields(one: "Execution") -> dict[str, object]:
         "Aborted by": ABORTED_BY,
     }
     return {label: one.metadata.annotations.get(key) for label, key in annotations.items()}
-
-
-def format_message(job: "Job") -> str | None:
-    """Return a Job's message. That of a held Job is written anew, so that its time is in this machine's zone."""
-    return job.status.hold.describe() if job.status.hold else job.status.message
 
 
 def format_target(one: "Execution") -> str:

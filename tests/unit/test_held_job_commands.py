@@ -18,8 +18,7 @@ def test_get_and_the_console_name_the_window_and_the_time(cluster):
     add_job(cluster, "patch", "Pending", HELD, startAt=LATER)
     assert rows(run(cluster, "get").stdout)[1][-1] == f"held until {LOCAL} by the MaintenanceWindow 'freeze'"
     fields = {row[0]: row[-1] for row in rows(run(cluster, "get", "patch").stdout)}
-    assert fields["Message:"] == f"held by the MaintenanceWindow 'freeze' (Deny) until {LOCAL}"
-    assert fields["Start at:"] == LOCAL
+    assert (fields["Held until:"], fields["Start at:"]) == (LOCAL, LOCAL)
     shown = ask(cluster, jobs.get_job, "patch")
     assert (shown["state"], shown["hold"], shown["startAt"]) == ("Held", HELD["hold"], LATER)
 
@@ -28,7 +27,7 @@ def test_a_followed_job_says_once_what_holds_it(cluster):
     held = {"status": {"phase": "Pending"} | HELD}
     cluster.updates = [held, held, {"status": phase("Succeeded")}]
     result = run(cluster, "adhoc", "localhost", "-m", "ping")
-    assert result.stderr.count(f"'freeze' (Deny) until {LOCAL}; Ctrl-C stops following\n") == 1
+    assert result.stderr.count(": held; Ctrl-C stops following\n") == 1
 
 
 def test_the_timing_flags_reach_the_job(cluster):

@@ -154,7 +154,8 @@ def _describe_job(job: "Job") -> None:
     facts = {
         "Name": job.key,
         "Phase": render.format_phase(status.phase),
-        "Message": render.NO_STATUS_YET if status.message is None else render.format_message(job),
+        "Message": render.NO_STATUS_YET if status.message is None else status.message,
+        "Held until": status.hold and status.hold.until and format_local_time(status.hold.until),
         "Launch": job.launch and job.launch.name,
         **render.user_fields(job),
         "Parameters": job.spec.parameters and json.dumps(job.spec.parameters),

@@ -39,9 +39,10 @@ class Timing(Model):
 
     def check_start(self) -> tuple[datetime | None, dict[str, str]]:
         """Returns the start time, if a valid one is entered, and the form's error if not."""
+        if not self.start:
+            return None, {}
         try:
-            if start_at := self.start and self.start.parse():
-                check_start_time(start_at)
+            check_start_time(start_at := self.start.parse())
         except DeclinedError as error:
             return None, {START_ERROR: str(error)}
         return start_at, {}

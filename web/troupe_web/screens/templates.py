@@ -172,8 +172,9 @@ async def validate_form(context: RequestContext) -> object:
     start_at, start_error = body.check_start()
     dependent = {name for name, one in form.declared.items() if one.depends_on}
     is_covered = template.status.windows and not start_error
+    holds = await asyncio.to_thread(body.describe_holds, template, values) if is_covered else []
     details = {
-        "holds": is_covered and await asyncio.to_thread(body.describe_holds, template, values),
+        "holds": holds,
         "dependent": {one.parameter.name: state_json(one) for one in fields if one.parameter.name in dependent},
         "startAt": start_at and start_at.isoformat(),
     }

@@ -3,8 +3,7 @@
 // The rules exist only on the server. It is asked again whenever something changes that they depend on.
 
 import { postAction } from "../api.js";
-import { useState } from "../html.js";
-import { useAbortableEffect } from "../polling.js";
+import { useEffect, useRef, useState } from "../html.js";
 
 // An untouched default is not sent, so that an earlier step's output can still replace it. A field with a default that
 // the user has emptied is sent as empty, or the default would be used without the user seeing it.
@@ -39,13 +38,15 @@ export function useLiveForm(template, settings, typed) {
   const watched = fields.filter(({ name, type }) => deciding.has(name) || (template.hasWindows && type === "boolean"));
   const body = { ...settings, values: valuesToSend(watched, entered) }, key = JSON.stringify(body);
   const isAsked = template.canLaunch && Boolean(deciding.size || settings.start || template.hasWindows);
-  // Each poll gives a new `template`, so refreshed choices and a window that has opened arrive too.
-  useAbortableEffect(async (signal) => {
-    if (!isAsked) return;
+  const latestKey = useRef();
+  latestKey.current = key;
+  async function ask() {
     // A failed call leaves the fields as they are. Submitting the form reports the failure.
     const found = await postAction("templates", template, "check", body).catch(() => null);
-    if (signal.aborted) return;
+    if (latestKey.current !== key) return;
     setState((last) => ({ answeredKey: key, answer: found ?? { dependent: last.answer?.dependent } }));
-  }, [key, template]);
+  }
+  // Each poll gives a new `template`, so refreshed choices and a window that has opened arrive too.
+  useEffect(() => void (isAsked && ask()), [key, template]);
   return { fields, entered, answer: isAsked ? answer : undefined, isSettled: !isAsked || answeredKey === key };
 }

@@ -28,7 +28,7 @@ export function FileInput({ value, onChange, common }) {
 // Returns an error for the largest file if the files exceed the limit, so that they are refused without being read.
 export function findOversized(values, maxBytes) {
   const files = filesIn(values).sort(([, one], [, other]) => other.size - one.size);
-  if (files.reduce((sum, [, { size }]) => sum + size, 0) <= maxBytes) return {};
+  if (!files.length || files.reduce((sum, [, { size }]) => sum + size, 0) <= maxBytes) return {};
   return { [files[0][0]]: `It is too large: all files must fit in ${describeLimit(maxBytes)}.` };
 }
 

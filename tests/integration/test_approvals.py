@@ -17,7 +17,8 @@ SELF_CONTAINED = """
 source.directory playbook.inline playbook.path playbook.paths inventory.inline vars varsYaml defaultsYaml templateVars
 parameters env.name env.value startAtTask tags skipTags check diff listHosts verbosity forks accelerate allowNoHosts
 timeoutSeconds priority memory disk locks slices.size slices.parallel retry.maxRetries retry.when retry.backoffSeconds
-suspend abort ttlSecondsAfterFinished listPlaybooks
+suspend abort ttlSecondsAfterFinished listPlaybooks startAt startingDeadlineSeconds overrideWindows continueRollout
+slices.first slices.pauseAfterFirst slices.intervalSeconds slices.maxFailedHosts
 """
 # A Launch replaces these references with copies when it begins, as test_projects_and_inventories.py shows.
 RESOLVED_AT_THE_START = "projectRef.name projectRef.ref projectRef.directory inventory.refs.name"

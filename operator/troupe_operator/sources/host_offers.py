@@ -10,9 +10,10 @@ from datetime import timedelta
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import LogAccess
 from troupe_core.api.launch import Launch
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import AnyResource
 from troupe_core.api.states import Reason
-from troupe_core.api.template import Parameter, Template
+from troupe_core.api.template import Template
 from troupe_core.database import refreshes
 from troupe_core.launching import parameters
 from troupe_core.launching.definitions import inventory_names

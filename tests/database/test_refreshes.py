@@ -103,7 +103,7 @@ async def test_a_launch_does_not_wait_for_hosts_that_can_never_be_listed(db_harn
     launch = resource(Launch, "one", templateRef={"name": "it"}, by="sam", parameters={"host": "a"})
     admission = LaunchAdmission(operator_context(db=db_harness.db, cipher=CIPHER, kube=cluster))
     with pytest.raises(PermanentError, match="'ops' is not a git repository"):
-        await admission.admit(launch, LaunchStatus())
+        await admission.admit(launch, LaunchStatus(), launch.metadata.creation_timestamp)
 
 
 @with_database

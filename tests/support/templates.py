@@ -4,13 +4,17 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 from tests.support.database import resource
+from troupe_core.api.holds import Hold
 from troupe_core.api.job import JobStatus
 from troupe_core.api.launch import Decision, Launch, LaunchStatus
+from troupe_core.api.launch_steps import Turn
 from troupe_core.api.template import Template
 from troupe_core.launching import validation
 from troupe_core.launching.plan import Plan, draft_plan
-from troupe_operator.launches import resume
-from troupe_operator.launches.flow import Flow, ObservedJob, job_in_progress
+from troupe_operator.launches import approvals, resume
+from troupe_operator.launches.flow import Flow
+from troupe_operator.launches.flow_state import ObservedJob, job_in_progress
+from troupe_operator.launches.step_outputs import InheritedOutputs
 from troupe_operator.launches.summary import summarize
 
 JOB = {"playbook": {"inline": "[]"}}
@@ -35,35 +39,48 @@ class SimulatedLaunch:
     commit = "a" * 40
     """The commit that the branch points to when inputs are recorded."""
 
-    def __init__(self, *steps, resumes=None, records_at_once=True, **spec):
-        self.template = template(steps=list(steps), **spec)
-        validation.check(self.template, STEP_TEMPLATES)
-        drafted = draft_plan(self.template, STEP_TEMPLATES, {})
+    def __init__(self, *steps, resumes=None, latest=False, records_at_once=True, nested=None, starts_in=None, **spec):
+        """`nested` has more Templates, by name. `starts_in` is the seconds until `startAt`, and then to its deadline."""
+        self.template, self.now = template(steps=list(steps), **spec), datetime(2026, 1, 1, tzinfo=UTC)
+        others = STEP_TEMPLATES | {name: template(name, **one) for name, one in (nested or {}).items()}
+        validation.check(self.template, others)
+        drafted = draft_plan(self.template, others, {})
         if resumes:
-            resume.reuse_results(resumes.launch, drafted)
-        self.plan, self.steps = Plan(by="sam", template="it", records_inputs=True, steps=drafted.planned), drafted.steps
+            resume.reuse_results(resumes.launch, drafted, latest=latest)
+        self.plan = Plan(by="sam", template="it", records_inputs=True, steps=drafted.planned, takes_latest=latest)
+        self.steps, self.turn = drafted.steps, None
+        if starts_in:
+            approvals.ask_ahead(drafted)
+            self.plan.start_at, self.plan.starting_deadline = (self.now + timedelta(seconds=one) for one in starts_in)
+            self.turn = Turn(template="it", queue_time=self.plan.start_at, hold=Hold(until=self.plan.start_at))
         self.records_at_once = records_at_once
         self.observed, self.decisions, self.started = {}, [], []
-        self.now, self.is_aborted, self.has_policy = datetime(2026, 1, 1, tzinfo=UTC), False, True
+        self.outputs = dict(resumes.outputs) if resumes else {}
+        self.is_aborted, self.has_policy = False, True
         self.advance()
 
     def advance(self, seconds=0):
         self.now += timedelta(seconds=seconds)
-        Flow(
-            self.plan,
-            self.steps,
-            self.observed,
-            self.decisions,
-            self.has_policy,
-            "aborted" if self.is_aborted else None,
-            self.now,
-        ).advance()
+        if self.turn and self.now >= self.plan.start_at:
+            self.turn = Turn(template="it", grant_time=self.now)
+        aborted = "aborted" if self.is_aborted else None
+        flow = Flow(self.plan, self.steps, self.observed, self.decisions, self.has_policy, aborted, self.now, self.turn)
+        flow.advance()
+        while flow.wanted_outputs:
+            flow.outputs |= {name: self.outputs.get(name, InheritedOutputs()) for name in flow.wanted_outputs}
+            flow.advance()
         self.started += [job_key for job_key in self.running_jobs if job_key not in self.started]
         if self.records_at_once and (
             recording := next((one for one in self.steps if one.is_recording and not one.has_ended), None)
         ):
             return self.end(recording.name, revision=self.commit)
         return self
+
+    def grant(self, name):
+        """Gives the step the turn for which it has queued."""
+        assert self[name].turn.is_waiting
+        self[name].turn.grant_time = self.now
+        return self.advance()
 
     @property
     def running_jobs(self):
@@ -77,14 +94,13 @@ class SimulatedLaunch:
     def __getitem__(self, name):
         return next(step for step in self.steps if step.name == name)
 
-    def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1, reason=None):
+    def end(self, name, phase="Succeeded", changed=0, revision="a" * 40, hosts=1, reason=None, **more):
         """Gives the step's current Job this status, and advances the Launch."""
         job_key = job_in_progress(self[name])
         hosts = {"total": hosts, "ok": hosts, "changed": changed, "failed": 0, "unreachable": 0}
         fetches = self[name].repository and not (job_key.is_recording and self[name].inputs.partial)
-        status = JobStatus(
-            phase=phase, reason=reason or phase, message=phase, hosts=hosts, revision=revision if fetches else None
-        )
+        revision = revision if fetches else None
+        status = JobStatus(phase=phase, reason=reason or phase, message=phase, hosts=hosts, revision=revision, **more)
         self.observed[job_key] = ObservedJob(status, name, str(uuid.uuid5(uuid.NAMESPACE_OID, repr(job_key))))
         return self.advance()
 

@@ -18,7 +18,8 @@ from troupe_core.launching.definitions import Definitions, with_commits
 from troupe_core.launching.plan import Plan, draft_plan, resolve_draft
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values import host_patterns
-from troupe_operator.launches.flow import Flow, JobKey, ObservedJob
+from troupe_operator.launches.flow import Flow
+from troupe_operator.launches.flow_state import JobKey, ObservedJob
 
 CMDB = {"git": {"url": "https://git.example/cmdb", "secretRef": {"name": "git"}}, "directory": "hosts"}
 BY_NAME = JOB | {"projectRef": {"name": "ops"}, "inventory": {"refs": [{"name": "prod"}]}}

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.launching import step
 from tests.support.templates import STEP_TEMPLATES, SimulatedLaunch
-from troupe_cli.launches import display
+from troupe_cli.launches import step_table
 from troupe_cli.launches import steps as cli_steps
 from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database.recovery import merge_launch_progress
@@ -80,9 +80,9 @@ def test_the_command_reports_a_preview_that_is_held_up(reason, shown):
 
 def test_the_command_shows_a_steps_commit_also_if_an_earlier_release_wrote_the_status():
     shown = SimulatedLaunch(step("a", "git")).end("a")["a"]
-    assert display._describe_playbook(shown) == f"inline from https://git.example/ops at {'a' * 40}"
+    assert step_table._describe_playbook(shown) == f"inline from https://git.example/ops at {'a' * 40}"
     shown.repository_url = None
-    assert display._describe_playbook(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
+    assert step_table._describe_playbook(shown) == f"inline from https://git.example/ops at HEAD, commit {'a' * 40}"
 
 
 def test_a_step_that_its_own_approval_held_back_is_not_rolled_back():

@@ -143,6 +143,9 @@ spec:
               startAt:
                 format: date-time
                 type: string
+                x-kubernetes-validations:
+                - message: it must be before the year 2200
+                  rule: self < timestamp('2200-01-01T00:00:00Z')
                 description: Run no playbook before this time. Previews and approvals happen at once. It must not be in the
                   past.
               startingDeadlineSeconds:
@@ -255,6 +258,29 @@ spec:
               approvalMessage:
                 type: string
                 description: While a step waits for approval, `message` without the `troupe approve` command at its end.
+              hold:
+                properties:
+                  window:
+                    type: string
+                    description: The MaintenanceWindow that holds it. Omitted while it waits for `startAt`.
+                  type:
+                    enum:
+                    - Allow
+                    - Deny
+                    type: string
+                    description: The type of that window.
+                  invalid:
+                    type: boolean
+                    description: True if that window has a mistake, and so holds everything that it selects.
+                  until:
+                    format: date-time
+                    type: string
+                    description: When it may start. Omitted if the windows allow no time that is known.
+                  timeZone:
+                    type: string
+                    description: The time zone of that window.
+                type: object
+                description: The `startAt` or the maintenance window that the Launch waits for.
               parameters:
                 type: object
                 description: The values that the Launch runs with, defaults included and secrets left out.
@@ -410,6 +436,10 @@ spec:
                       type: array
                       description: For each entry in `after`, false if its `output` condition was tested and not met. Set
                         once it is known.
+                    followsFailure:
+                      type: boolean
+                      description: Whether the step runs because an earlier one failed, as a rollback does. No maintenance
+                        window holds it then.
                     turn:
                       description: Set if the step's Template has `maxConcurrent` or `exclusive`.
                       properties:
@@ -426,6 +456,30 @@ spec:
                         behind:
                           type: string
                           description: While it waits, a Launch that is ahead of it.
+                        hold:
+                          properties:
+                            window:
+                              type: string
+                              description: The MaintenanceWindow that holds it. Omitted while it waits for `startAt`.
+                            type:
+                              enum:
+                              - Allow
+                              - Deny
+                              type: string
+                              description: The type of that window.
+                            invalid:
+                              type: boolean
+                              description: True if that window has a mistake, and so holds everything that it selects.
+                            until:
+                              format: date-time
+                              type: string
+                              description: When it may start. Omitted if the windows allow no time that is known.
+                            timeZone:
+                              type: string
+                              description: The time zone of that window.
+                          type: object
+                          description: The `startAt` or the maintenance window that it waits for. It delays no other Launch
+                            meanwhile.
                         grantTime:
                           format: date-time
                           type: string
@@ -454,10 +508,33 @@ spec:
                     message:
                       type: string
                       description: What the step waits for or why it ended, as a sentence.
+                    hold:
+                      properties:
+                        window:
+                          type: string
+                          description: The MaintenanceWindow that holds it. Omitted while it waits for `startAt`.
+                        type:
+                          enum:
+                          - Allow
+                          - Deny
+                          type: string
+                          description: The type of that window.
+                        invalid:
+                          type: boolean
+                          description: True if that window has a mistake, and so holds everything that it selects.
+                        until:
+                          format: date-time
+                          type: string
+                          description: When it may start. Omitted if the windows allow no time that is known.
+                        timeZone:
+                          type: string
+                          description: The time zone of that window.
+                      type: object
+                      description: The Launch's `startAt` or the maintenance window that the step waits for.
                     description:
                       type: string
-                      description: The description of the step's Template when the Launch began. Set only for workflow steps
-                        that need approval.
+                      description: The description of the step's Template when the Launch began. Set for workflows, and if
+                        approval is needed.
                     playbook:
                       type: string
                       description: The playbook that the step runs.
@@ -777,6 +854,29 @@ spec:
                   behind:
                     type: string
                     description: While it waits, a Launch that is ahead of it.
+                  hold:
+                    properties:
+                      window:
+                        type: string
+                        description: The MaintenanceWindow that holds it. Omitted while it waits for `startAt`.
+                      type:
+                        enum:
+                        - Allow
+                        - Deny
+                        type: string
+                        description: The type of that window.
+                      invalid:
+                        type: boolean
+                        description: True if that window has a mistake, and so holds everything that it selects.
+                      until:
+                        format: date-time
+                        type: string
+                        description: When it may start. Omitted if the windows allow no time that is known.
+                      timeZone:
+                        type: string
+                        description: The time zone of that window.
+                    type: object
+                    description: The `startAt` or the maintenance window that it waits for. It delays no other Launch meanwhile.
                   grantTime:
                     format: date-time
                     type: string

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from troupe_core import CRON_LABEL
 from troupe_core.api.common import INT32, Model, Moment, ObjectName, ShortName, Status, freeze, rules
+from troupe_core.api.holds import Hold, StartTime
 from troupe_core.api.launch_steps import SKIPPED as SKIPPED
 from troupe_core.api.launch_steps import ApprovalStatus as ApprovalStatus
 from troupe_core.api.launch_steps import StepPhase as StepPhase
@@ -77,7 +78,7 @@ class LaunchSpec(Model):
     """Approvals and rejections. One may be added at a time."""
     resumes: EarlierLaunch | None = None
     """An earlier Launch, of the same Template and parameters, whose succeeded steps, outputs and commits are kept."""
-    start_at: Moment | None = None
+    start_at: StartTime | None = None
     """Run no playbook before this time. Previews and approvals happen at once. It must not be in the past."""
     starting_deadline_seconds: Annotated[int, Field(ge=1, le=INT32)] | None = None
     """Fail if no playbook has started this long after `startAt`. Omitted: start however late."""
@@ -98,6 +99,8 @@ class LaunchStatus(Status):
     """What the Launch waits for or why it ended, as a sentence."""
     approval_message: str | None = None
     """While a step waits for approval, `message` without the `troupe approve` command at its end."""
+    hold: Hold | None = None
+    """The `startAt` or the maintenance window that the Launch waits for."""
     parameters: dict[str, Any] | None = None
     """The values that the Launch runs with, defaults included and secrets left out."""
     defaulted: list[str] | None = None
@@ -119,6 +122,12 @@ class LaunchStatus(Status):
     truncated: list[str] | None = None
     """The fields of this status that were left out because of their size, or because they are no longer kept."""
 
+    @property
+    def waiting_turns(self) -> list[Turn]:
+        """The turns for which the Launch and its unfinished steps are in a queue."""
+        turns = self.turn, *(step.turn for step in self.steps or [] if not step.has_ended)
+        return [turn for turn in turns if turn and turn.is_waiting]
+
     def as_archived(self, deleted_at: datetime | None = None) -> Self:
         """Returns the status to show for a Launch in the archive.
 
@@ -127,7 +136,8 @@ class LaunchStatus(Status):
         """
         if self.phase in FINAL_PHASES:
             return self
-        deleted = {"reason": Reason.ABORTED, "message": "the Launch was deleted", "completion_time": deleted_at}
+        message = "the Launch was deleted"
+        deleted = {"reason": Reason.ABORTED, "message": message, "hold": None, "completion_time": deleted_at}
         steps = [
             step
             if step.has_ended

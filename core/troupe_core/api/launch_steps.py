@@ -5,6 +5,7 @@ from typing import Annotated, Any, Final, Literal
 from pydantic import AfterValidator
 
 from troupe_core.api.common import Model, Moment
+from troupe_core.api.holds import Hold
 from troupe_core.api.job import HostCounts, InventoryRevision, LogAccess
 from troupe_core.api.job_spec import EarlierJob
 from troupe_core.api.slices import Rollout
@@ -84,6 +85,8 @@ class Turn(Model):
     """When the Launch or step joined the queue."""
     behind: str | None = None
     """While it waits, a Launch that is ahead of it."""
+    hold: Hold | None = None
+    """The `startAt` or the maintenance window that it waits for. It delays no other Launch meanwhile."""
     grant_time: Moment | None = None
     """When its turn came. It counts against the limit from then until it ends."""
 
@@ -118,6 +121,8 @@ class StepStatus(StepJob):
     """Set if one met condition in `after` is enough."""
     output_matches: list[bool] | None = None
     """For each entry in `after`, false if its `output` condition was tested and not met. Set once it is known."""
+    follows_failure: bool | None = None
+    """Whether the step runs because an earlier one failed, as a rollback does. No maintenance window holds it then."""
     turn: Turn | None = None
     """Set if the step's Template has `maxConcurrent` or `exclusive`."""
     phase: StepPhase = "Pending"
@@ -126,8 +131,10 @@ class StepStatus(StepJob):
     """What the step waits for or why it ended, as one word."""
     message: str | None = None
     """What the step waits for or why it ended, as a sentence."""
+    hold: Hold | None = None
+    """The Launch's `startAt` or the maintenance window that the step waits for."""
     description: str | None = None
-    """The description of the step's Template when the Launch began. Set only for workflow steps that need approval."""
+    """The description of the step's Template when the Launch began. Set for workflows, and if approval is needed."""
     playbook: str | None = None
     """The playbook that the step runs."""
     parameters: dict[str, Any] | None = None
@@ -196,6 +203,11 @@ class StepStatus(StepJob):
     @property
     def is_recording(self) -> bool:
         return bool(self.inputs and self.inputs.phase not in FINAL_PHASES)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the step's rollout has finished its canary waves, and waits to be continued."""
+        return bool(self.rollout and self.rollout.paused and not self.has_ended)
 
     @property
     def awaits_approval(self) -> bool:

@@ -6,11 +6,13 @@ progress that its status shows.
 
 import hashlib
 import json
+from collections.abc import Sequence
 from datetime import timedelta
 
-from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.launch_steps import StepStatus, Turn
 from troupe_core.api.states import FINAL_PHASES
-from troupe_core.database import archive_records
+from troupe_core.database import archive_records, launch_turns
 from troupe_core.database.connection import Database, DatabaseRestoredError
 from troupe_core.database.jobs import UNDELETED
 from troupe_core.database.rows import LaunchRow
@@ -48,6 +50,7 @@ async def ensure_row(db: Database, cipher: Cipher, launch: Launch) -> LaunchRow:
         template=launch.body["spec"]["templateRef"]["name"],
         created_by=launch.spec.by,
         salt=cipher.derive(f"launch {launch.uid}").hex(),
+        turns=launch_turns.as_json([] if launch.is_copy else launch_turns.list_entries(launch, launch.status, None)),
     )
     if (row := await load_view(db, launch.uid)) is None:
         raise DatabaseRestoredError
@@ -94,14 +97,16 @@ async def update(
     labels: dict[str, str],
     plan: Plan | None,
     specs: list[str] | None,
+    granted: Sequence[Turn] = (),
 ) -> bool:
     """Store the Launch's new progress. The call that admits the Launch also brings `plan` and `specs`.
 
-    Return False, having stored nothing, if the row has changed since `last` was read or the Launch must wait. Notifiers
-    select the Launch by `labels`.
+    Return False, having stored nothing, if the row has changed since `last` was read, or if another Launch has taken
+    one of the turns that were `granted` since. Notifiers select the Launch by `labels`.
     """
     changes = _list_changes(launch, last.progress or LaunchStatus(), progress)
-    changes |= {"labels": labels, "scope": _digest_scope(specs or []), "exclusive": bool(plan and plan.is_exclusive)}
+    changes |= {"labels": labels, "scope": _digest_scope(specs or [])}
+    limits = {turn.template: turn.max_concurrent for turn in granted if turn.max_concurrent}
     is_stored = await db.call(
         "update_launch",
         uid=launch.uid,
@@ -114,14 +119,10 @@ async def update(
         plan=plan and plan.model_dump_json(),
         specs=specs,
         news=json.dumps(changes),
+        turns=launch_turns.as_json(launch_turns.list_entries(launch, progress, plan or last.plan)),
+        limits=json.dumps(limits) if limits else None,
     )
     return bool(is_stored)
-
-
-async def find_launch_ahead(db: Database, uid: str) -> str | None:
-    """Return the name of the Launch that this one must wait for, because their Template runs one at a time."""
-    name: str | None = await db.call("launch_ahead", uid=uid)
-    return name
 
 
 async def load_job_spec(db: Database, uid: str, index: int) -> str:

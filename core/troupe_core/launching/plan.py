@@ -5,25 +5,26 @@ Templates therefore do not affect that Launch.
 """
 
 import graphlib
-import re
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from troupe_core import TEMPLATE_LABEL
 from troupe_core.api.job import playbook_name
-from troupe_core.api.launch_steps import StepInventory, StepStatus
+from troupe_core.api.launch_steps import StepStatus, Turn
+from troupe_core.api.parameter import Parameter
 from troupe_core.api.resource import Body
-from troupe_core.api.states import Reason
-from troupe_core.api.template import After, JobApproval, Parameter, Step, Template, TemplateRef
+from troupe_core.api.template import After, JobApproval, Step, Template, TemplateRef
 from troupe_core.launching import parameters
+from troupe_core.launching.commits import describe_sources
 from troupe_core.launching.definitions import Definitions, with_ref
+from troupe_core.launching.nesting import StepTemplates, nested_name, pause_approval, pause_step_name
 from troupe_core.launching.parameters import ReplaceableParameter, Values, invalid_parameters
-from troupe_core.launching.validation import StepTemplates
-from troupe_core.runtime.errors import NotUsableError, PermanentError
+from troupe_core.launching.step_graph import ancestors_of
+from troupe_core.launching.step_values import TemplateValues
 from troupe_core.values import host_patterns
-
-COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class PlannedStep(BaseModel):
@@ -41,10 +42,14 @@ class PlannedStep(BaseModel):
     replaceable: list[ReplaceableParameter] = []
     """The parameters that were given no value, so that an earlier step's output of the same name sets them.
 
-    A parameter that the workflow declares too is listed twice, since a value must pass both declarations.
+    A parameter that workflows declare too is listed once more for each, since a value must pass all declarations.
     """
     runs_chosen_code: bool = False
     """Whether the launcher chose the commit. Nothing from it, not even an inventory script, may run before approval."""
+    asks_ahead: bool = False
+    """Whether the step asks for its approval at once, and not only after the steps that it waits for."""
+    labels: list[dict[str, str]] = []
+    """The labels of each Template that leads to the step's Job, outermost first. Maintenance windows select by them."""
 
 
 class Plan(BaseModel):
@@ -52,13 +57,17 @@ class Plan(BaseModel):
 
     by: str
     template: str
-    is_exclusive: bool = False
     records_inputs: bool = False
     """False in a plan that version 0.2 stored, which did not record inputs before it asked for approval."""
     steps: list[PlannedStep]
     """The steps, in the same order as in the Launch's status."""
     secrets: dict[str, str] = {}
     """The secret parameters and the files, still encrypted as in the Launch's spec."""
+    start_at: datetime | None = None
+    starting_deadline: datetime | None = None
+    """The Launch fails if no playbook has started by this time."""
+    takes_latest: bool = False
+    """Whether the steps that run look up their branches, in place of using the commits of the results that are kept."""
 
 
 class Draft(NamedTuple):
@@ -73,6 +82,13 @@ class Draft(NamedTuple):
     values: Values
     defaulted: list[str]
     """The names in `values` that have their default."""
+
+    def add(self, planned: PlannedStep, status: StepStatus, runs: TemplateValues | None = None) -> None:
+        """Appends a step. `runs` is given if it runs a Job."""
+        self.planned.append(planned)
+        self.steps.append(status)
+        self.specs.append(job_spec(runs.template, runs.values) if runs else None)
+        self.runs.append((runs.template, runs.values) if runs else None)
 
 
 def _order_steps(template: Template) -> list[Step]:
@@ -98,15 +114,6 @@ def _order_steps(template: Template) -> list[Step]:
     return [Step(name=itself, approval=spec.approval), *steps_after]
 
 
-def _check_values(template: Template, given: Values) -> Values:
-    declared, found = template.parameters, template.found_choices
-    looked_up = (name for name, one in declared.items() if one.choices_from and not one.offers_hosts)
-    if unknown := [name for name in looked_up if name not in found]:
-        message = f"the Template '{template.name}' has no choices for '{unknown[0]}' yet: {template.state[1]}"
-        raise NotUsableError(Reason.CHOICES_UNKNOWN, message)
-    return parameters.check_values(declared, given, found)
-
-
 @parameters.pattern_budget()
 def draft_plan(
     template: Template, step_templates: StepTemplates, given: Values, defaulted: Collection[str] = ()
@@ -115,126 +122,76 @@ def draft_plan(
 
     When a Launch is resumed, `defaulted` names the given values that were only defaults in the earlier Launch.
     """
-    values = _check_values(template, given)
-    result = Draft([], [], [], [], values, [name for name in values if given.get(name) is None or name in defaulted])
-    needs_approval: set[str] = set()
-    for step in _order_steps(template):
-        runs = step_templates.get(step.template_ref.name, template) if step.template_ref else None
-        approval = runs.spec.approval if runs else step.approval and JobApproval(**step.approval.model_dump())
-        if approval or any(edge.step in needs_approval for edge in step.after or []):
-            needs_approval.add(step.name)
-        planned = PlannedStep(
-            name=step.name, join=step.join, continue_on_failure=step.continue_on_failure, approval=approval
-        )
-        status, spec = StepStatus(name=step.name, after=step.after), None
-        if runs:
-            values = result.values if runs is template else _resolve_step_values(result.values, step, runs)
-            spec, step_values = job_spec(runs, values), _get_step_values(step)
-            if step.name in needs_approval:  # Only approvers need these details, and status has limited room.
-                status.parameters = step_values or None
-                status.description = None if runs is template else runs.spec.description
-                chosen = {name: value for name, value in values.items() if name not in step_values}
-                planned.runs_chosen_code = _has_chosen_ref(runs, chosen)
-            planned.secrets = [name for name in values if runs.parameters[name].is_encrypted]
-            if step.after:
-                with_value = result.values.keys() - result.defaulted | {*step_values}
-                planned.replaceable = _list_replaceable_parameters(
-                    (template, result.values), (runs, values), with_value
-                )
-            planned.allows_no_hosts = spec.get("allowNoHosts", False)
-            if not planned.allows_no_hosts and any(runs.parameters[name].use == "hosts" for name in values):
-                planned.chosen_hosts = len(spec["hosts"])
-            _describe_job(status, runs, spec)
-            status.refreshed_by = step.name if step.refresh else None
-        result.planned.append(planned)
-        result.steps.append(status)
-        result.specs.append(spec)
-        result.runs.append((runs, values) if runs else None)
-    _describe_sources(result)
-    return result
+    launched = TemplateValues.for_launch(template, given, defaulted)
+    draft = Draft([], [], [], [], launched.values, [name for name in launched.values if name not in launched.given])
+    _add_steps(draft, launched, step_templates, parent=None)
+    describe_sources(draft.steps, draft.specs)
+    return draft
 
 
 def resolve_draft(draft: Draft, definitions: Definitions) -> None:
     """Replaces the references to Projects and Inventories in the specs of the draft's Jobs."""
     draft.specs[:] = [spec and definitions.resolve(spec) for spec in draft.specs]
-    _describe_sources(draft)
+    describe_sources(draft.steps, draft.specs)
 
 
-def ancestors_of(step: StepStatus, steps: list[StepStatus]) -> list[StepStatus]:
-    """Returns all steps that this one waits for, directly or not, in the order of `steps`."""
-    names = {edge.step for edge in step.after or []}
-    for other in reversed(steps):
-        names |= {edge.step for edge in other.after or [] if other.name in names}
-    return [other for other in steps if other.name in names]
-
-
-def _describe_sources(draft: Draft) -> None:
-    """Copies into each step's status the repositories that it reads, and which step looks up each commit."""
-    for step, spec in zip(draft.steps, draft.specs, strict=True):
-        if not spec:
+def _add_steps(draft: Draft, level: TemplateValues, step_templates: StepTemplates, parent: str | None) -> None:
+    """Appends the steps of the Launch's Template, or of the nested workflow that the step `parent` runs."""
+    for step in _order_steps(level.template):
+        name = nested_name(parent, step.name)
+        planned = PlannedStep(name=name, join=step.join, continue_on_failure=step.continue_on_failure, approval=None)
+        status = StepStatus(
+            name=name,
+            parent=parent,
+            within=[one.name for one in level.templates[1:]] or None,
+            after=[edge.model_copy(update={"step": nested_name(parent, edge.step)}) for edge in step.after or []]
+            or None,
+            join="Any" if step.join == "Any" else None,
+            refreshed_by=name if step.refresh else None,
+        )
+        if step.approval:
+            planned.approval = JobApproval(**step.approval.model_dump())
+            draft.add(planned, status)
             continue
-        inventories = spec.get("inventory", {}).get("resolved", [])
-        step.inventories = [StepInventory(name=one["name"]) for one in inventories] or None
-        step.repository_url = spec.get("source", {}).get("git", {}).get("url")
-        has_refresh = step.refreshed_by == step.name
-        for checkout, holder in zip(step.checkouts, (spec, *inventories), strict=True):
-            if git := holder.get("source", {}).get("git"):
-                checkout.repository = f"{git['url']} at {git.get('ref', 'HEAD')}"
-                checkout.revision = git["ref"] if COMMIT.fullmatch(git.get("ref", "")) else None
-            checkout.refreshed_by = (
-                step.name if has_refresh else _find_refreshing_step(step, checkout.repository, draft)
-            )
+        runs = level
+        if level.template.spec.steps and step.template_ref and (template := step_templates[step.template_ref.name]):
+            runs, limit = level.for_step(step, name, template), template.max_concurrent
+            status.turn = Turn(template=template.name, max_concurrent=limit) if limit else None
+        if runs.template.spec.steps:
+            status.workflow, status.description = runs.template.name, runs.template.spec.description
+            draft.add(planned, status)
+            _add_steps(draft, runs, step_templates, parent=name)
+        else:
+            _add_job_step(draft, planned, status, runs)
 
 
-def _find_refreshing_step(step: StepStatus, repository: str | None, draft: Draft) -> str | None:
-    """Returns the last earlier step that reads the same repository and has `refresh`. This step uses its commit."""
-    refreshing = [
-        one.name
-        for one in (ancestors_of(step, draft.steps) if repository else [])
-        if one.refreshed_by == one.name and any(checkout.repository == repository for checkout in one.checkouts)
-    ]
-    return refreshing[-1] if refreshing else None
+def _add_job_step(draft: Draft, planned: PlannedStep, status: StepStatus, runs: TemplateValues) -> None:
+    template, values = runs.template, runs.values
+    draft.add(planned, status, runs)
+    spec = draft.specs[-1] or {}
+    ancestors = {one.name for one in ancestors_of(status, draft.steps) if not one.pause_of}
+    planned.approval, planned.labels = template.spec.approval, [*map(window_labels, runs.templates)]
+    # Only approvers need these details, and status has limited room.
+    if planned.approval or any(one.approval and one.name in ancestors for one in draft.planned):
+        status.parameters = runs.overrides or None
+        status.description = template.spec.description if runs.outer else None
+        planned.runs_chosen_code = runs.has_chosen_ref()
+    planned.secrets = [name for name in values if template.parameters[name].is_encrypted]
+    if ancestors:
+        planned.replaceable = runs.list_replaceable()
+    planned.allows_no_hosts = spec.get("allowNoHosts", False)
+    if not planned.allows_no_hosts and any(template.parameters[name].use == "hosts" for name in values):
+        planned.chosen_hosts = len(spec["hosts"])
+    _describe_job(status, template, spec)
+    if approval := pause_approval(template):
+        name, within = pause_step_name(status.name), [one.name for one in runs.templates[1:]] or None
+        pause = PlannedStep(name=name, join="All", continue_on_failure=planned.continue_on_failure, approval=approval)
+        draft.add(pause, StepStatus(name=name, parent=status.parent, within=within, pause_of=status.name))
 
 
-def _list_replaceable_parameters(
-    workflow: tuple[Template, Values], step: tuple[Template, Values], with_value: set[str]
-) -> list[ReplaceableParameter]:
-    """Lists the step's parameters that an output may set. Each Template comes with its checked values."""
-    found, job = [], step[0].spec.job
-    for name, own in step[0].parameters.items():
-        if name in with_value or own.is_encrypted:
-            continue
-        for template, values in (step, workflow):
-            if name in template.parameters:
-                found.append(ReplaceableParameter.of(template, name, values, own.use))
-        if own.use == "hosts" and job and job.hosts:
-            found.append(ReplaceableParameter(declared=found[-1].declared, choices=job.hosts))
-    return found
-
-
-def _get_step_values(step: Step) -> Values:
-    """Returns the values that the workflow's author has set in the step."""
-    return {name: value for name, value in (step.parameters or {}).items() if value is not None}
-
-
-def _resolve_step_values(values: Values, step: Step, step_template: Template) -> Values:
-    """Returns the checked values for a step's Template: the Launch's, overridden by the step's own."""
-    from_launch = {name: value for name, value in values.items() if name in step_template.parameters}
-    try:
-        return _check_values(step_template, from_launch | _get_step_values(step))
-    except PermanentError as error:
-        raise invalid_parameters(f"for the step '{step.name}', {error}") from None
-
-
-def _has_chosen_ref(template: Template, chosen: Values) -> bool:
-    """Whether the launcher freely chose the git ref of a step that needs approval. Raises unless it is a commit."""
-    for name, one in template.parameters.items():
-        if one.use == "ref" and chosen.get(name, one.default) != one.default:
-            if not COMMIT.fullmatch(chosen[name]):
-                why = "since a branch or tag could move after its approval"
-                raise invalid_parameters(f"the parameter '{name}' must be a full commit of 40 characters, {why}")
-            return not one.has_choices  # Choices come from the Template's author.
-    return False
+def window_labels(template: Template) -> dict[str, str]:
+    """Returns the labels by which maintenance windows select the Template."""
+    return template.metadata.labels | {TEMPLATE_LABEL: template.name}
 
 
 def job_spec(template: Template, values: Values) -> Body:

@@ -2,24 +2,21 @@
 
 import graphlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from troupe_core.api.launch import MAX_DECISIONS
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Step, Template, Webhook
-from troupe_core.launching import parameters
+from troupe_core.launching import nesting, parameters
+from troupe_core.launching.nesting import StepTemplates
 from troupe_core.runtime.errors import NotUsableError, PermanentError
 from troupe_core.values.nesting import TOO_DEEP, is_too_deep
 from troupe_core.values.pointers import is_pointer
-
-StepTemplates = Mapping[str, Template | None]
-"""The Templates that a workflow's steps run, by name. The value is None for one that does not exist."""
 
 
 @parameters.pattern_budget()
 def check(template: Template, step_templates: StepTemplates) -> None:
     """Raises PermanentError for the Template's first problem, or NotUsableError if a step's Template is missing."""
-    if problem := next(_find_problems(template, step_templates), None):
+    if problem := next(_find_all_problems(template, step_templates), None):
         raise PermanentError(Reason.INVALID_TEMPLATE, problem)
 
 
@@ -28,26 +25,30 @@ def host_parameters(workflow: Template, step_templates: list[Template]) -> list[
 
     A launcher may have no right to read the steps' Templates, so the workflow's status carries these names.
     """
-    declared = {one.name: one.parameters for one in step_templates}
-    found = {
-        name
-        for step in (workflow.spec.steps or [] if step_templates else [])
-        if step.template_ref
-        for name, one in declared[step.template_ref.name].items()
-        if one.narrows_hosts and one.default is None and (step.parameters or {}).get(name) is None
-    }
-    return sorted(name for name in found if name in workflow.parameters)
+    by_name = {one.name: one for one in step_templates}
+    uses = ((name, use) for name in workflow.parameters for use in nesting.follow_parameter(workflow, name, by_name))
+    return sorted({name for name, use in uses if use.declared and use.declared.narrows_hosts and not use.has_fallback})
 
 
 def _find_duplicates(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def _find_problems(template: Template, step_templates: StepTemplates) -> Iterator[str]:
-    """Yields the Template's problems.
+def _find_all_problems(template: Template, step_templates: StepTemplates) -> Iterator[str]:
+    """Yields the problems of the Template, and of those that it runs.
 
     The caller stops at the first, so each check may assume the earlier ones passed.
     """
+    if template.spec.steps:
+        yield from nesting.find_size_problems(template, step_templates)
+    yield from _find_problems(template, step_templates, checked=set())
+    if template.spec.steps:
+        yield from nesting.find_expansion_problems(template, step_templates)
+
+
+def _find_problems(template: Template, step_templates: StepTemplates, checked: set[str]) -> Iterator[str]:
+    """`checked` collects the Templates that have been seen, so that one which many steps run is checked once."""
+    checked.add(template.name)
     if template.spec_error:
         yield template.spec_error
     spec = template.spec
@@ -61,7 +62,9 @@ def _find_problems(template: Template, step_templates: StepTemplates) -> Iterato
     if spec.approval and spec.approval.preview and not spec.job:
         yield "a preview needs a job; give the Templates of the steps their own approval"
     if spec.steps:
-        yield from _find_workflow_problems(template, spec.steps, step_templates)
+        yield from _find_order_problems(template, spec.steps)
+        yield from _find_step_problems(template, spec.steps, step_templates, checked)
+        yield from _find_ignored_parameters(template, step_templates)
     hooks = spec.webhooks or []
     yield from (f"two webhooks are named '{name}'" for name in _find_duplicates(hook.name for hook in hooks))
     for hook in hooks:
@@ -84,7 +87,7 @@ def _find_webhook_problems(hook: Webhook, template: Template) -> Iterator[str]:
             yield f"gives no value to the parameter '{name}', which has no default"
 
 
-def _find_workflow_problems(template: Template, steps: list[Step], step_templates: StepTemplates) -> Iterator[str]:
+def _find_order_problems(template: Template, steps: list[Step]) -> Iterator[str]:
     names = [step.name for step in steps]
     yield from (f"two steps are named '{name}'" for name in _find_duplicates(names))
     if template.spec.approval and template.name in names:
@@ -96,8 +99,18 @@ def _find_workflow_problems(template: Template, steps: list[Step], step_template
         graphlib.TopologicalSorter({step.name: [edge.step for edge in step.after or []] for step in steps}).prepare()
     except graphlib.CycleError as cycle:
         yield f"the steps form a cycle: {' -> '.join(cycle.args[1])}"
-    approvals = [template.spec.approval, *(step.approval for step in steps)]
-    checked: set[str] = set()
+    approval_steps = {step.name for step in steps if step.approval}
+    tests = [(step.name, edge.step, edge.output) for step in steps for edge in step.after or [] if edge.output]
+    for name, earlier, output in tests:
+        if earlier in approval_steps:
+            yield f"the step '{name}' tests an output of '{earlier}', which is an approval and has none"
+        if any(isinstance(value, dict | list) or value is None for value in output.values):
+            yield f"the step '{name}' must list texts, numbers or booleans for the output {output.key!r:.80}"
+
+
+def _find_step_problems(
+    template: Template, steps: list[Step], step_templates: StepTemplates, checked: set[str]
+) -> Iterator[str]:
     for step in steps:
         if not step.template_ref:
             if step.parameters:
@@ -106,35 +119,24 @@ def _find_workflow_problems(template: Template, steps: list[Step], step_template
                 yield f"the step '{step.name}' is an approval, which has nothing to refresh"
             continue
         runs = f"the step '{step.name}' runs the Template '{step.template_ref.name}'"
-        if (other := step_templates[step.template_ref.name]) is None:
+        if (other := step_templates.get(step.template_ref.name)) is None:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"{runs}, which does not exist")
-        if "steps" in other.body["spec"]:
-            yield f"{runs}, which has steps of its own"
-        if not other.spec_error and other.spec.exclusive:
-            yield f"{runs}, which is exclusive, and a step would not wait its turn; give its job `locks` instead"
-        if other.name not in checked:
-            yield from (f"{runs}, in which {problem}" for problem in _find_problems(other, {}))
-            checked.add(other.name)
+        try:
+            problems = [] if other.name in checked else _find_problems(other, step_templates, checked)
+            yield from (f"{runs}, in which {problem}" for problem in problems)
+        except NotUsableError as missing:
+            raise NotUsableError(missing.reason, f"{runs}, in which {missing}") from None
         yield from (f"{runs}, {problem}" for problem in _find_step_parameter_problems(template, step, other))
-        approvals.append(other.spec.approval)
-    yield from _find_ignored_parameters(template, steps, step_templates)
-    if sum(approval.count for approval in approvals if approval) > MAX_DECISIONS:
-        yield f"its steps need more than {MAX_DECISIONS} approvals in all"
 
 
-def _find_ignored_parameters(template: Template, steps: list[Step], step_templates: StepTemplates) -> Iterator[str]:
+def _find_ignored_parameters(template: Template, step_templates: StepTemplates) -> Iterator[str]:
     """Finds parameters that steps would ignore. A step could then run on too many hosts, or outside check mode."""
-    declared_by_step = {
-        one.name: other.parameters
-        for one in steps
-        if one.template_ref and (other := step_templates[one.template_ref.name])
-    }
     for name in template.parameters:
-        uses = {declared[name].use for declared in declared_by_step.values() if name in declared}
-        if not uses:
+        uses = list(nesting.follow_parameter(template, name, step_templates))
+        if not any(use.declared for use in uses):
             yield f"no step's Template has the parameter '{name}'"
-        for step, declared in declared_by_step.items():
-            if "check" in uses and name not in declared:
+        if any(use.declared and use.declared.use == "check" for use in uses):
+            for step in (use.step for use in uses if not use.declared):
                 yield f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"
 
 

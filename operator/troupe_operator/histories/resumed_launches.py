@@ -12,7 +12,7 @@ from troupe_core.api.states import FINAL_PHASES
 from troupe_core.database import archives, jobs
 from troupe_core.database.connection import Database
 from troupe_core.kube.client import Kube
-from troupe_core.launching.plan import ancestors_of
+from troupe_core.launching.step_graph import ancestors_of, parents_of
 from troupe_operator.jobs import outputs
 
 PURGED_MESSAGE = "its Job was purged"
@@ -41,7 +41,10 @@ async def _strip_purged_steps(db: Database, status: LaunchStatus, purged_jobs: C
     status = status.model_copy(deep=True)
     copies = [step for step in status.steps or [] if step.uid in purged_jobs and step.message != PURGED_MESSAGE]
     for step in copies:
-        # The Launch's own message quotes that of the step which failed it.
+        # The messages of the Launch and of nested workflows quote that of the step which failed them.
+        for parent in parents_of(step, status.steps or []):
+            if step.message and parent.message and parent.message.endswith(step.message):
+                parent.message = parent.message.removesuffix(step.message) + PURGED_MESSAGE
         if step.message and status.message and status.message.endswith(step.message):
             status.message = status.message.removesuffix(step.message) + PURGED_MESSAGE
             for condition in status.conditions or []:
@@ -49,9 +52,12 @@ async def _strip_purged_steps(db: Database, status: LaunchStatus, purged_jobs: C
         for field, value in CLEARED_FIELDS.items():
             setattr(step, field, value)
     for step in status.steps or []:
-        # A purged step's output may have become the parameter of a later step.
-        if any(one.uid in purged_jobs and one.has_outputs for one in ancestors_of(step, status.steps or [])):
+        # A purged step's output may have become the parameter of a later step, or have been shown to its approvers.
+        subject = next(one for one in status.steps or [] if one.name == (step.pause_of or step.name))
+        if any(one.uid in purged_jobs and one.has_outputs for one in ancestors_of(subject, status.steps or [])):
             step.parameters = None
+            if step.approval:
+                step.approval.outputs = step.approval.withheld_outputs = None
     if status.phase in FINAL_PHASES and status.outputs and any(step.has_outputs for step in copies):
         # The Launch's outputs are merged again, from the Jobs that remain.
         own: dict[str, Any] = {}

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+from datetime import datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
-from troupe_core.api.launch import Launch, LaunchStatus, StepStatus
+from troupe_core.api.holds import why_start_time_is_wrong
+from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.launch_steps import StepStatus, Turn
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
-from troupe_core.database import definitions, launches
+from troupe_core.database import definitions, launch_turns, launches
 from troupe_core.kube import policy
-from troupe_core.launching import parameters, validation
+from troupe_core.launching import nesting, parameters, validation
 from troupe_core.launching.definitions import Definitions
 from troupe_core.launching.parameters import Values
 from troupe_core.launching.plan import Draft, Plan, draft_plan, resolve_draft
@@ -21,7 +25,9 @@ from troupe_core.values.uploads import UploadedFile
 from troupe_operator.control.context import Component
 from troupe_operator.control.definitions import DefinitionReader
 from troupe_operator.jobs.resource_writes import check_not_copy
-from troupe_operator.launches import resume
+from troupe_operator.launches import approvals, resume
+from troupe_operator.launches.summary import explain_wait
+from troupe_operator.launches.turns import Turns
 from troupe_operator.sources.host_offers import HostOffers
 
 MAX_SPECS_BYTES = 8 * 2**20
@@ -33,22 +39,22 @@ class AdmittedLaunch(NamedTuple):
     plan: Plan
     specs: list[str]
     steps: list[StepStatus]
+    turn: Turn | None = None
 
 
 class LaunchAdmission(Component):
     """Decides whether a Launch may begin, and makes its plan."""
 
-    async def admit(self, launch: Launch, progress: LaunchStatus) -> AdmittedLaunch:
+    async def admit(self, launch: Launch, progress: LaunchStatus, now: datetime) -> AdmittedLaunch:
         """Returns the plan. Raises NotUsableError if the Launch must wait, and PermanentError if it can never run.
 
         The parameters are written into `progress` as soon as they are checked, so that status shows them while the
-        Launch waits for another one of an `exclusive` Template.
+        Launch waits for its turn.
         """
         _check_spec(launch)
-        # Checking this first saves the API calls below while the Launch waits.
-        if progress.reason == Reason.WAITING_FOR_LOCK:
-            await self._check_turn(launch)
         name = launch.spec.template_ref.name
+        if progress.reason == Reason.WAITING_FOR_LOCK:
+            await self._check_still_waiting(launch, now)
         has_policy, template = await asyncio.gather(
             policy.checks_launches(self.kube, launch.namespace, launch.metadata.labels),
             self.kube.find(Template, launch.namespace, name),
@@ -61,16 +67,15 @@ class LaunchAdmission(Component):
             raise PermanentError(Reason.POLICY_MISSING, message)
         if template is None:
             raise NotUsableError(Reason.TEMPLATE_MISSING, f"waiting for the Template '{name}'")
-        names = [] if template.spec_error else template.step_templates
-        found = await asyncio.gather(*(self.kube.find(Template, launch.namespace, other) for other in names))
+        found = await nesting.load_step_templates(template, partial(self.kube.find, Template, launch.namespace))
         earlier = await self._find_resumed_launch(launch)
         # Checking patterns can take half a second. RE2 releases the GIL, so a thread keeps the event loop free.
-        drafted = await asyncio.to_thread(self._draft, launch, template, dict(zip(names, found, strict=True)), earlier)
+        drafted = await asyncio.to_thread(self._draft, launch, template, found, earlier)
         used = await self._complete_draft(launch, drafted, earlier)
         admitted = _build_plan(launch, template, drafted)
-        _copy_parameters_to_status(progress, drafted, admitted.plan, [*filter(None, found), template])
-        if template.spec.exclusive:
-            await self._check_turn(launch)
+        _copy_parameters_to_status(progress, drafted, admitted.plan, [*filter(None, found.values()), template])
+        if template.max_concurrent or launch.spec.start_at:
+            admitted = admitted._replace(turn=await self._take_turn(launch, template, admitted, now))
         if earlier:
             await launches.ensure_row(self.db, self.cipher, earlier)
             if other_launch := await launches.resume(self.db, earlier, launch):
@@ -87,16 +92,32 @@ class LaunchAdmission(Component):
         resolve_draft(drafted, used)
         await HostOffers(self.context).check_launch(launch, drafted)
         if earlier:
-            resume.reuse_results(earlier, drafted)
+            resume.reuse_results(earlier, drafted, latest=_takes_latest(launch))
             if launch.spec.resumes and launch.spec.resumes.failed_hosts_only:
                 await resume.limit_to_failed_hosts(self.db, earlier, drafted)
+        if launch.spec.start_at:
+            approvals.ask_ahead(drafted)
         return used
 
-    async def _check_turn(self, launch: Launch) -> None:
-        """Raises NotUsableError while another Launch of the same `exclusive` Template is ahead of this one."""
-        if ahead := await launches.find_launch_ahead(self.db, launch.uid):
-            message = f"only one Launch of this Template runs at a time, so it waits for '{ahead}'"
-            raise NotUsableError(Reason.WAITING_FOR_LOCK, message)
+    async def _take_turn(self, launch: Launch, template: Template, admitted: AdmittedLaunch, now: datetime) -> Turn:
+        """Returns the Launch's turn. Raises NotUsableError while other Launches are ahead of it.
+
+        A Launch that cannot run yet in any case begins without its turn, so that it can be previewed and approved.
+        """
+        turns, entry = Turns(self.context), launch_turns.own_entry(launch)
+        turn = Turn(template=template.name, max_concurrent=template.max_concurrent, queue_time=entry.since)
+        hold = await turns.find_hold(launch, admitted.plan, admitted.steps, None, turn, now)
+        if (turn := await turns.decide(launch, entry, turn, hold, now)).behind and not launch.spec.start_at:
+            raise NotUsableError(*explain_wait(turn))
+        return turn
+
+    async def _check_still_waiting(self, launch: Launch, now: datetime) -> None:
+        """Raises NotUsableError while other Launches are still ahead, which saves the API calls of admission."""
+        entry = launch_turns.own_entry(launch)
+        template = self.stores[Template].cached.get(f"{launch.namespace}/{entry.template}")
+        limit = template and template.max_concurrent
+        if limit and (behind := await Turns(self.context).find_launch_ahead(launch, entry, limit, now)):
+            raise NotUsableError(*explain_wait(Turn(template=entry.template, max_concurrent=limit, behind=behind)))
 
     async def _find_resumed_launch(self, launch: Launch) -> Launch | None:
         if not launch.spec.resumes:
@@ -107,7 +128,7 @@ class LaunchAdmission(Component):
         return earlier
 
     def _draft(
-        self, launch: Launch, template: Template, step_templates: validation.StepTemplates, earlier: Launch | None
+        self, launch: Launch, template: Template, step_templates: nesting.StepTemplates, earlier: Launch | None
     ) -> Draft:
         validation.check(template, step_templates)
         given = launch.spec.parameters or {}
@@ -134,8 +155,14 @@ def _check_spec(launch: Launch) -> None:
     if launch.spec.decisions:
         again = f"troupe rerun -n {launch.namespace} launch/{launch.name}"
         raise PermanentError(Reason.INVALID_SPEC, f"it has decisions that were not made for it: {again}")
+    if problem := why_start_time_is_wrong(launch.spec.start_at, launch.metadata.creation_timestamp):
+        raise PermanentError(Reason.INVALID_SPEC, problem)
     if is_too_deep(launch.spec.parameters):
         raise parameters.invalid_parameters(f"the parameters are {TOO_DEEP}")
+
+
+def _takes_latest(launch: Launch) -> bool:
+    return bool(launch.spec.resumes and launch.spec.resumes.latest)
 
 
 def _get_encrypted_secrets(launch: Launch, template: Template) -> Values:
@@ -153,13 +180,16 @@ def _build_plan(launch: Launch, template: Template, drafted: Draft) -> AdmittedL
             message = f"the Jobs of its steps hold more than {limit}; move playbooks into a source"
             raise PermanentError(Reason.INVALID_TEMPLATE, message)
     secrets = _get_encrypted_secrets(launch, template)
+    start_at, seconds = launch.spec.start_at, launch.spec.starting_deadline_seconds
     plan = Plan(
         by=launch.spec.by,
         template=template.name,
-        is_exclusive=bool(template.spec.exclusive),
         records_inputs=True,
         steps=drafted.planned,
         secrets=secrets,
+        start_at=start_at,
+        starting_deadline=start_at + timedelta(seconds=seconds) if start_at and seconds else None,
+        takes_latest=_takes_latest(launch),
     )
     return AdmittedLaunch(plan, specs, drafted.steps)
 

@@ -7,6 +7,7 @@ from typing import Any
 from troupe_core.api.inventory import Inventory
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch, LaunchStatus
+from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.project import Project
 from troupe_core.api.template import Template
 from troupe_core.database import launches
@@ -46,6 +47,7 @@ class LaunchController(Component):
         self.stores[Job].listeners.append(self._on_job_change)
         for store in (self.stores[Template], self.stores[Project], self.stores[Inventory]):
             store.listeners.append(self._wake_waiting)
+        self.stores[MaintenanceWindow].listeners.append(self._wake_held)
 
     async def run(self) -> None:
         await asyncio.gather(self.to_reconcile.run(), self._to_report.run(), self._to_delete.run())
@@ -85,4 +87,10 @@ class LaunchController(Component):
         """Reconciles the Launches that have not begun, since they may have been waiting for this resource."""
         for launch in self._store.cached.values():
             if launch.namespace == change.resource.namespace and not launch.steps:
+                self.to_reconcile.add(launch.key)
+
+    def _wake_held(self, change: Change[MaintenanceWindow]) -> None:
+        """Reconciles the Launches in which a window keeps a turn from being taken. A held Job wakes its own Launch."""
+        for launch in self._store.cached.values() if change.is_deletion or change.is_new_intent else ():
+            if launch.namespace == change.resource.namespace and launch.status.waiting_turns:
                 self.to_reconcile.add(launch.key)

@@ -8,7 +8,8 @@ from troupe_core.client.launches import why_not_resumable
 from troupe_core.database import launches
 from troupe_core.database.connection import Database
 from troupe_core.launching.parameters import Values, keep_allowed
-from troupe_core.launching.plan import Draft, ancestors_of
+from troupe_core.launching.plan import Draft, PlannedStep
+from troupe_core.launching.step_graph import ancestors_of, parents_of
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.values.uploads import UploadedFile
 
@@ -39,60 +40,86 @@ def merge_values(earlier: Launch, template: Template, given: Values, secrets: Va
     return before | {name: value for name, value in given.items() if value is not None} | secrets
 
 
-def reuse_results(earlier: Launch, draft: Draft) -> None:
+def reuse_results(earlier: Launch, draft: Draft, *, latest: bool = False) -> None:
     """Changes the draft so that finished steps keep their result, and the others run the earlier Launch's commits.
 
     These are repeated: approval steps, steps that failed, and steps that react to a repeated step through a `Failed`,
-    `Changed` or `Always` condition.
+    `Changed`, `Always` or `output` condition. A nested workflow that failed continues by the same rules, and one that
+    is repeated for another cause starts over. With `latest`, the steps that run look up their branches anew.
     """
     before = {step.name: step for step in earlier.steps}
-    checkouts = (one for step in earlier.steps for one in step.checkouts)
-    commits = {(one.repository, one.refreshed_by): one.revision for one in checkouts if one.revision}
     to_run: set[str] = set()
     rollbacks: set[str] = set()
+    starting_over: set[str] = set()
     for index, (step, planned) in enumerate(zip(draft.steps, draft.planned, strict=True)):
-        old = before.get(step.name) if step.name in before and before[step.name].template == step.template else None
-        conditions = {edge.when for edge in step.after or [] if edge.step in to_run}
+        old = before.get(step.name)
+        if not old or (old.template, old.workflow) != (step.template, step.workflow) or step.parent in starting_over:
+            old = None
         if old and old.phase != SKIPPED and _handles_failure(step, before, to_run, rollbacks):
             rollbacks.add(step.name)
-        if old and old.phase == SKIPPED:
-            # Version 0.2 stored an unmet condition as the reason Skipped without a message.
-            is_unmet = old.reason == Reason.CONDITION_NOT_MET or (old.reason == Reason.SKIPPED and not old.message)
-            keeps_result = is_unmet and not conditions
-        else:
-            is_done = old and (old.has_succeeded or (old.phase == "Failed" and old.uid and planned.continue_on_failure))
-            keeps_result = bool(is_done) and step.name not in rollbacks and not conditions & {"Changed", "Always"}
+        keeps_result = old and _keeps_result(old, step, planned, to_run, is_rollback=step.name in rollbacks)
         if not keeps_result:
             to_run.add(step.name)
+            if not old or old.has_succeeded or step.name in rollbacks:
+                starting_over.add(step.name)
+            if step.template and not (old and old.phase == SKIPPED):
+                to_run.update(one.name for one in parents_of(step, draft.steps))
         if old and keeps_result and step.template and old.phase != SKIPPED:
-            update = {"after": step.after, "resumed_from": old.resumed_from or earlier.name}
-            draft.steps[index], draft.specs[index] = old.model_copy(update=update), None
-            continue
-        if old and step.name not in rollbacks and (spec := draft.specs[index]):
+            place = {name: getattr(step, name) for name in ("after", "join", "output_matches", "parent", "within")}
+            kept = old.model_copy(update=place | {"resumed_from": old.resumed_from or earlier.name})
+            draft.steps[index], draft.specs[index] = kept, None
+        elif old and step.name not in rollbacks and (spec := draft.specs[index]):
             _continue_from(old, step)
             draft.specs[index] = spec | ({"changesFrom": step.continues.wire()} if step.continues else {})
-        # A step with `refresh` looks up its branch again if an earlier step runs again, since that may push to it.
-        for checkout in step.checkouts:
-            refreshing = next((one for one in draft.steps if one.name == checkout.refreshed_by), None)
-            if not (refreshing and _follows_new_work(refreshing, draft.steps)):
-                checkout.revision = checkout.revision or commits.get((checkout.repository, checkout.refreshed_by))
+    if not latest:
+        _reuse_commits(earlier, draft)
     _move_approvals(draft)
+
+
+def _keeps_result(
+    old: StepStatus, step: StepStatus, planned: PlannedStep, to_run: set[str], *, is_rollback: bool
+) -> bool:
+    conditions = [edge for edge in step.after or [] if edge.step in to_run]
+    if old.phase == SKIPPED:
+        # Version 0.2 stored an unmet condition as the reason Skipped without a message.
+        is_unmet = old.reason == Reason.CONDITION_NOT_MET or (old.reason == Reason.SKIPPED and not old.message)
+        return is_unmet and not conditions
+    is_done = old.has_succeeded or bool(old.phase == "Failed" and old.uid and planned.continue_on_failure)
+    reacts = any(edge.output or edge.when in ("Changed", "Always") for edge in conditions)
+    return is_done and not (is_rollback or reacts)
+
+
+def _reuse_commits(earlier: Launch, draft: Draft) -> None:
+    # A Launch with `latest` has newer commits than the results that it kept, so its own steps come last and win.
+    steps = sorted(earlier.steps, key=lambda step: not step.resumed_from)
+    checkouts = (one for step in steps for one in step.checkouts)
+    commits = {(one.repository, one.refreshed_by): one.revision for one in checkouts if one.revision}
+    for checkout in (one for step in draft.steps if not step.resumed_from for one in step.checkouts):
+        # A step with `refresh` looks up its branch again if an earlier step runs again, since that may push to it.
+        refreshing = next((one for one in draft.steps if one.name == checkout.refreshed_by), None)
+        if not (refreshing and _follows_new_work(refreshing, draft.steps)):
+            checkout.revision = checkout.revision or commits.get((checkout.repository, checkout.refreshed_by))
 
 
 def _move_approvals(draft: Draft) -> None:
     """Moves the approval of each step whose result is kept to the next step that runs, so nothing runs unapproved."""
     remaining: dict[str, JobApproval | None] = {}
+    # For a nested workflow, `remaining` also gains the approvals within it, while its own steps start from this.
+    before_workflow: dict[str | None, JobApproval | None] = {}
     asking: set[str] = set()
     for step, planned in zip(draft.steps, draft.planned, strict=True):
         # A kept result is not a failure, so the approval is not passed along a `Failed` condition.
-        inherited = next(
-            filter(None, (remaining[edge.step] for edge in step.after or [] if edge.when != "Failed")), None
-        )
-        if step.resumed_from:
-            remaining[step.name] = planned.approval or inherited
+        passed = (remaining[edge.step] for edge in step.after or [] if edge.when != "Failed")
+        inherited = next(filter(None, passed), None) if step.after else before_workflow.get(step.parent)
+        parents = [one.name for one in parents_of(step, draft.steps)]
+        if step.resumed_from or step.workflow:
+            remaining[step.name] = before_workflow[step.name] = planned.approval or inherited
+            remaining |= {name: remaining[name] or planned.approval for name in parents}
             continue
         remaining[step.name] = None
-        if inherited and not (planned.approval or asking & {one.name for one in ancestors_of(step, draft.steps)}):
+        # A step within an earlier workflow does not count, since that workflow may succeed without asking.
+        earlier = {one.name for one in ancestors_of(step, draft.steps) if one.parent in (None, *parents)}
+        if inherited and not (planned.approval or asking & earlier):
             planned.approval = inherited.model_copy(update={"preview": False})
         if planned.approval:
             asking.add(step.name)
@@ -130,7 +157,8 @@ async def limit_to_failed_hosts(db: Database, earlier: Launch, draft: Draft) -> 
         old, results = before[step.name], await launches.load_unfinished_hosts(db, step.continues.uid)
         if not results or None in results.values():
             raise not_resumable(earlier.name, f"it is not known on which hosts the step '{step.name}' failed; {advice}")
-        is_needed = any(edge.step == step.name for later in draft.steps for edge in later.after or [])
+        names = {one.name for one in (step, *parents_of(step, draft.steps))}
+        is_needed = any(edge.step in names for later in draft.steps for edge in later.after or [])
         if old.sliced and old.has_outputs and is_needed:
             why = f"later steps would lack the outputs of the finished slices of '{step.name}'; {advice}"
             raise not_resumable(earlier.name, why)

@@ -59,4 +59,7 @@ class LaunchStatusWriter(Component):
 def _without_long_fields(status: LaunchStatus) -> LaunchStatus:
     """Returns the status to write if the API server refuses the whole one as too large."""
     steps = [step.model_copy(update=dict.fromkeys(LONG_STEP_FIELDS)) for step in status.steps or []]
+    for step in steps:
+        step.inputs = step.inputs and step.inputs.model_copy(update={"hosts": None})
+        step.approval = step.approval and step.approval.model_copy(update={"outputs": None, "withheld_outputs": None})
     return status.model_copy(update={"outputs": None, "steps": steps or None, "truncated": ["outputs"]})

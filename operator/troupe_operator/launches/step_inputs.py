@@ -19,9 +19,10 @@ from troupe_core.security.secret_parameters import ParameterScope, TemplateKey
 from troupe_operator.control.context import Component
 from troupe_operator.jobs import outputs
 from troupe_operator.launches.coverage import compute_coverage
-from troupe_operator.launches.flow import PLAN_LOST, JobKey, job_in_progress
+from troupe_operator.launches.flow_state import PLAN_LOST, JobKey, job_in_progress
 from troupe_operator.launches.input_record import compute_digests, load_record
 from troupe_operator.launches.step_jobs import job_name
+from troupe_operator.launches.step_labels import find_label_sources
 from troupe_operator.launches.step_outputs import collect_outputs
 
 
@@ -81,6 +82,8 @@ class StepInputs(Component):
                 name for name in uses if uses[name] == "var" and (name in replaced or name in inherited.missing)
             ],
             missing_outputs=inherited.missing,
+            label_sources=await find_label_sources(self.stores, job.namespace, plan, step),
+            follows_failure=bool(step.follows_failure),
         )
         is_partial = bool(step.inputs and step.inputs.partial)
         if job_key.is_recording:

@@ -8,20 +8,21 @@ from troupe_core.api.launch import Launch
 from troupe_core.api.launch_steps import StepJob, StepStatus
 from troupe_core.api.resource import Body
 from troupe_core.api.states import Phase, Reason
-from troupe_core.database import jobs, recovery
+from troupe_core.database import jobs, recovery, rollouts
 from troupe_core.database.rows import LaunchRow
 from troupe_core.kube.client import ApiError
 from troupe_core.launching.definitions import with_commits
-from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import Plan, PlannedStep, recording_spec, with_values
+from troupe_core.launching.plan import Plan, recording_spec, with_values
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import RunCipher
 from troupe_operator.control.context import Component
 from troupe_operator.jobs import status
 from troupe_operator.jobs.resource_writes import build_owned_job
-from troupe_operator.launches.flow import PLAN_LOST, JobKey, ObservedJob, ObservedJobs
-from troupe_operator.launches.step_outputs import collect_outputs
+from troupe_operator.launches.flow_state import PLAN_LOST, JobKey, ObservedJob, ObservedJobs
+from troupe_operator.launches.step_outputs import find_replaced_defaults
 
+# The name of a nested step can be too long for a Job's name. The digest still tells the Jobs apart.
+MAX_STEP_CHARS = 63
 JOB_LOST = "its Job is gone, and the database has lost how that ended; check the hosts before running it again"
 
 
@@ -33,7 +34,8 @@ def job_name(launch_name: str, salt: str, key: JobKey, *, is_only_step: bool) ->
     """
     digest = hashlib.sha256(f"{salt} {key.step} {'inputs' if key.is_recording else key.is_preview}".encode())
     kind = ["inputs"] if key.is_recording else ["preview"] if key.is_preview else []
-    return "-".join([launch_name, *([] if is_only_step else [key.step]), *kind, digest.hexdigest()[:8]])
+    step = [] if is_only_step else [key.step[:MAX_STEP_CHARS].rstrip(".-")]
+    return "-".join([launch_name, *step, *kind, digest.hexdigest()[:8]])
 
 
 def _list_possible_jobs(step: StepStatus) -> list[JobKey]:
@@ -42,6 +44,18 @@ def _list_possible_jobs(step: StepStatus) -> list[JobKey]:
         return [JobKey(step.name)]
     recording = [] if step.inputs and not step.is_recording else [JobKey(step.name, is_recording=True)]
     return [*recording, JobKey(step.name), JobKey(step.name, is_preview=True)]
+
+
+def _timing_fields(launch: Launch, steps: list[StepStatus]) -> Body:
+    """Returns the fields that a step's real Job takes from the Launch.
+
+    Until a playbook has started, each Job gets the deadline, so that it applies while a window or a queue delays it.
+    """
+    names = ["overrideWindows"] if launch.spec.override_windows else []
+    own = (step for step in steps if step.uid and not step.resumed_from and step.reason != Reason.START_TIME_MISSED)
+    if launch.spec.starting_deadline_seconds and all(step.phase in (Phase.PENDING, Phase.QUEUED) for step in own):
+        names += ["startAt", "startingDeadlineSeconds"]
+    return {name: launch.body["spec"][name] for name in names}
 
 
 def _status_without_job(phase: Phase, reason: Reason, message: str) -> JobStatus:
@@ -83,14 +97,13 @@ class StepJobs(Component):
             await self.stores[Job].patch(job, {"metadata": {"annotations": annotations}, "spec": {"abort": True}})
             job = self.stores[Job].cached.get(job.key)
 
-    async def find_replaced_defaults(
-        self, launch: Launch, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
-    ) -> Values:
-        """Returns the step's parameters that are set by the outputs of the earlier steps that have ended."""
-        if not planned.replaceable:
-            return {}
-        cipher = RunCipher(self.cipher.key_for(launch.namespace))
-        return (await collect_outputs(self.db, cipher, step, planned, steps)).parameters_for(planned)
+    async def continue_or_abort(self, launch: Launch, observed: ObservedJob, pause: StepStatus) -> None:
+        """Applies the result of a rollout's approval step to the paused Job. Repeating this changes nothing."""
+        if not pause.has_succeeded:
+            await self.abort(launch, observed)
+        elif observed.uid and (rollout := observed.status.rollout) and rollout.pause_time and pause.approval:
+            approvers = ", ".join(pause.approval.approved_by or [])
+            await rollouts.continue_rollout(self.db, observed.uid, rollout.pause_time, approvers)
 
     async def create(
         self, launch: Launch, row: LaunchRow, plan: Plan | None, steps: list[StepStatus], key: JobKey, spec: Body | None
@@ -107,7 +120,8 @@ class StepJobs(Component):
         step = next(step for step in steps if step.name == key.step)
         planned = next(one for one in plan.steps if one.name == key.step)
         try:
-            replaced = await self.find_replaced_defaults(launch, step, planned, steps)
+            cipher = RunCipher(self.cipher.key_for(launch.namespace))
+            replaced = await find_replaced_defaults(self.db, cipher, step, planned, steps)
         except PermanentError as error:
             return _status_without_job(Phase.FAILED, error.reason, str(error))
         spec = with_values(spec, {one.declared.name: one.declared for one in planned.replaceable}, replaced)
@@ -116,6 +130,8 @@ class StepJobs(Component):
             spec = recording_spec(spec)
         elif key.is_preview:
             spec = spec | {"check": True, "diff": True}
+        else:
+            spec = spec | _timing_fields(launch, steps)
         if launch.spec.abort:
             spec = spec | {"abort": True}
         try:

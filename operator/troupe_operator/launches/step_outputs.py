@@ -1,5 +1,6 @@
 """Collects the `set_stats` outputs that a step gets from earlier steps, and the parameters that those outputs set."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from troupe_core.api.launch import StepStatus
@@ -8,7 +9,8 @@ from troupe_core.database import jobs
 from troupe_core.database.connection import Database
 from troupe_core.launching import parameters
 from troupe_core.launching.parameters import Values
-from troupe_core.launching.plan import PlannedStep, ancestors_of
+from troupe_core.launching.plan import PlannedStep
+from troupe_core.launching.step_graph import ancestors_of, parents_of
 from troupe_core.runtime.errors import PermanentError
 from troupe_core.security.encryption import RunCipher
 from troupe_operator.jobs import outputs
@@ -30,6 +32,8 @@ class InheritedOutputs:
 
     An older value must not stand in for one.
     """
+    lost: str | None = None
+    """Says which step's outputs are lost as a whole, so that not even their names are known."""
 
     def add(self, step: str, found: outputs.JobOutputs) -> None:
         self.values |= found.values
@@ -42,6 +46,10 @@ class InheritedOutputs:
     def mark_missing(self, names: set[str], why: str) -> None:
         self.missing |= dict.fromkeys(names, why)
         self.values = {name: value for name, value in self.values.items() if name not in names}
+
+    def explain_unknown(self, name: str) -> str | None:
+        """Returns why it is not known what this output is, or whether it was set at all."""
+        return None if name in self.values else self.missing.get(name, self.lost)
 
     @parameters.pattern_budget()
     def parameters_for(self, planned: PlannedStep) -> Values:
@@ -73,6 +81,22 @@ class InheritedOutputs:
         return replaced
 
 
+async def merge_outputs(db: Database, cipher: RunCipher, steps: Iterable[StepStatus]) -> InheritedOutputs:
+    """Merges the outputs of those of these steps that have ended."""
+    merged = InheritedOutputs()
+    for step in steps:
+        is_lost = step.reason == Reason.LEDGER_LOST
+        if not (step.uid and (step.has_outputs or is_lost)):
+            continue
+        row = None if is_lost else await jobs.load_view(db, step.uid)
+        if found := row and row.outputs and outputs.merge_exact(row.outputs, cipher):
+            merged.add(step.name, found)
+        else:  # The lost outputs may have replaced any earlier one.
+            merged.lost = f"the outputs of the step '{step.name}' are too large or no longer kept"
+            merged.mark_missing({*merged.values}, merged.lost)
+    return merged
+
+
 async def collect_outputs(
     db: Database, cipher: RunCipher, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
 ) -> InheritedOutputs:
@@ -80,19 +104,21 @@ async def collect_outputs(
 
     If some are lost, this raises, except for a rollback or cleanup step, which must run with whatever is left.
     """
-    inherited, ancestors = InheritedOutputs(), ancestors_of(step, steps)
-    must_run = any(edge.when in ("Failed", "Always") for one in (step, *ancestors) for edge in one.after or [])
-    for earlier in ancestors:
-        is_lost = earlier.reason == Reason.LEDGER_LOST
-        if not (earlier.uid and (earlier.has_outputs or is_lost)):
-            continue
-        row = None if is_lost else await jobs.load_view(db, earlier.uid)
-        if found := row and row.outputs and outputs.merge_exact(row.outputs, cipher):
-            inherited.add(earlier.name, found)
-            continue
-        problem = f"the outputs of the step '{earlier.name}' are too large or no longer kept"
-        if not must_run:
-            raise PermanentError(Reason.DEPENDENCY_FAILED, f"{problem}; rerun the Launch without --resume")
-        # Not even the names of the lost outputs are known, so they may have replaced any earlier output or default.
-        inherited.mark_missing({*inherited.values, *(one.declared.name for one in planned.replaceable)}, problem)
+    ancestors = ancestors_of(step, steps)
+    inherited = await merge_outputs(db, cipher, ancestors)
+    if inherited.lost:
+        leading = step, *parents_of(step, steps), *ancestors
+        if not any(edge.when in ("Failed", "Always") for one in leading for edge in one.after or []):
+            raise PermanentError(Reason.DEPENDENCY_FAILED, f"{inherited.lost}; rerun the Launch without --resume")
+        defaults = {one.declared.name for one in planned.replaceable} - inherited.values.keys()
+        inherited.mark_missing(defaults, inherited.lost)
     return inherited
+
+
+async def find_replaced_defaults(
+    db: Database, cipher: RunCipher, step: StepStatus, planned: PlannedStep, steps: list[StepStatus]
+) -> Values:
+    """Returns the step's parameters that are set by the outputs of the earlier steps that have ended."""
+    if not planned.replaceable:
+        return {}
+    return (await collect_outputs(db, cipher, step, planned, steps)).parameters_for(planned)

@@ -11,9 +11,10 @@ from troupe_core.api.job import Job
 from troupe_core.api.job_spec import JobSpec
 from troupe_core.api.launch import Launch
 from troupe_core.api.maintenance_window import MaintenanceWindow
+from troupe_core.api.parameter import FoundChoices
 from troupe_core.api.states import Phase, Reason
-from troupe_core.api.template import FoundChoices, Template, TemplateStatus, WebhookStatus
-from troupe_core.launching import validation
+from troupe_core.api.template import Template, TemplateStatus, WebhookStatus
+from troupe_core.launching import nesting, validation
 from troupe_core.launching.plan import job_spec
 from troupe_core.protocol.inputs import Inputs
 from troupe_core.runtime.errors import ErrorWithReason, NotUsableError
@@ -111,11 +112,13 @@ class TemplateController(Component):
         return min(_seconds_to_wait(written, problem), hosts.seconds if hosts else RESYNC_SECONDS)
 
     async def _check(self, template: Template) -> list[Template]:
-        """Validates the Template, and returns the Templates of its steps."""
-        others = {}
-        for name in template.step_templates:
+        """Validates the Template, and returns the Templates of its steps at every depth."""
+
+        async def find(name: str) -> Template | None:
             self._waiters.add(f"template {template.namespace}/{name}", template.key)
-            others[name] = await self._store.get(f"{template.namespace}/{name}")
+            return await self._store.get(f"{template.namespace}/{name}")
+
+        others = await nesting.load_step_templates(template, find)
         await asyncio.to_thread(validation.check, template, others)
         return [*filter(None, others.values())]
 

@@ -4,40 +4,45 @@
 -- So if an approval, a rejection, a timeout and an abort race each other, exactly one of them takes effect.
 
 CREATE OR REPLACE FUNCTION troupe_record_launch(
-    p_uid text, p_namespace text, p_name text, p_cron_job text, p_salt text, p_created_at timestamptz, p_template text, p_created_by text
+    p_uid text, p_namespace text, p_name text, p_cron_job text, p_salt text, p_created_at timestamptz, p_template text, p_created_by text,
+    p_turns jsonb DEFAULT '[]'
 ) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO launch (uid, namespace, name, cron_job, salt, created_at, template, created_by)
-    VALUES (p_uid, p_namespace, p_name, p_cron_job, p_salt, p_created_at, p_template, p_created_by)
+    INSERT INTO launch (uid, namespace, name, cron_job, salt, created_at, template, created_by, turns)
+    VALUES (p_uid, p_namespace, p_name, p_cron_job, p_salt, p_created_at, p_template, p_created_by, p_turns)
     ON CONFLICT DO NOTHING
 $$;
 
--- An exclusive Template runs one launch at a time. Returns the name of the launch that this one must wait for: one that has
--- started, or else one that has waited longer.
-CREATE OR REPLACE FUNCTION troupe_launch_ahead(p_uid text) RETURNS text LANGUAGE sql AS $$
-    SELECT other.name FROM launch own JOIN launch other USING (namespace, template),
-        CAST(replace(other.progress, 'u0000', 'u0001') AS json) AS status  -- PostgreSQL's JSON operators reject a NUL.
-    WHERE own.uid = p_uid AND other.uid <> p_uid AND other.deleted_at IS NULL AND other.finished_at IS NULL AND (
-        status -> 'steps' IS NOT NULL
-        OR status ->> 'reason' = 'WaitingForLock' AND (other.created_at, other.name) < (own.created_at, own.name)
-    ) ORDER BY status -> 'steps' IS NULL, other.created_at, other.name LIMIT 1
-$$;
+-- Returns whether a launch may have the queue entries p_turns (../launch_turns.py) without a Template going over its limit.
+-- p_limits maps each Template at which the launch takes a turn to that limit. The lock lasts until the entries are committed.
+CREATE OR REPLACE FUNCTION troupe_turns_fit(p_uid text, p_turns jsonb, p_limits jsonb) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    own_namespace text := (SELECT namespace FROM launch WHERE uid = p_uid);
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('troupe.template'), hashtext(own_namespace));
+    RETURN NOT EXISTS (
+        SELECT FROM launch,
+            jsonb_to_recordset(CASE WHEN uid = p_uid THEN p_turns ELSE turns END) AS turn(template text, granted boolean)
+        WHERE namespace = own_namespace AND finished_at IS NULL AND turn.granted
+        GROUP BY turn.template HAVING count(*) > (p_limits -> turn.template)::integer
+    );
+END $$;
 
 -- Stores a launch's next state and queues its notifications. The call that brings p_plan admits the launch.
 -- Returns false, and stores nothing, if the row is no longer at p_version, if the rows are not verified (recovery.sql), or if
--- the Template is exclusive and another launch is now ahead. p_news lists what has changed, as ../launches.py builds it.
+-- another launch has taken a turn that this one was given. p_news lists what has changed, as ../launches.py builds it.
 CREATE OR REPLACE FUNCTION troupe_update_launch(
     p_uid text, p_version bigint, p_progress text, p_final boolean, p_phase text, p_about text, p_labels jsonb,
-    p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL
+    p_plan text DEFAULT NULL, p_specs text[] DEFAULT NULL, p_news jsonb DEFAULT NULL,
+    p_turns jsonb DEFAULT NULL, p_limits jsonb DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
-    IF (p_news -> 'exclusive')::boolean THEN
-        PERFORM pg_advisory_xact_lock(hashtext('troupe.template'), hashtext(namespace || '/' || template)) FROM launch WHERE uid = p_uid;
-        IF troupe_launch_ahead(p_uid) IS NOT NULL THEN
+    IF p_limits IS NOT NULL THEN
+        IF NOT troupe_turns_fit(p_uid, p_turns, p_limits) THEN
             RETURN false;
         END IF;
     END IF;
     UPDATE launch SET version = version + 1, progress = p_progress, phase = p_phase, about = p_about, labels = p_labels,
-        finished_at = CASE WHEN p_final THEN now() END, scope = coalesce(scope, p_news ->> 'scope'),
+        finished_at = CASE WHEN p_final THEN now() END, scope = coalesce(scope, p_news ->> 'scope'), turns = coalesce(p_turns, turns),
         plan = CASE WHEN NOT p_final THEN coalesce(plan, p_plan) END, specs = CASE WHEN NOT p_final THEN coalesce(specs, p_specs) END
     WHERE uid = p_uid AND version = p_version AND finished_at IS NULL AND troupe_is_verified();
     IF NOT FOUND THEN

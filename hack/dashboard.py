@@ -34,6 +34,10 @@ PANELS = {
         "short",
         {"{{result}}": f"60 * sum by (result) (rate(troupe_offers_total{SELECTOR}[$__rate_interval]))"},
     ),
+    "Held Jobs": (
+        "short",
+        {"{{reason}} {{window}}": 'sum by (reason, window) (troupe_jobs_held{namespace=~"$namespace"})'},
+    ),
     "Database size": ("bytes", {"used": "max(troupe_ledger_bytes)", "limit": "max(troupe_ledger_limit_bytes)"}),
     "Output waiting in spools": ("bytes", {"spooled": "sum(troupe_rte_spool_bytes)"}),
 }

@@ -48,6 +48,9 @@ def main():
     ]
     print("runs abandoned:", len(abandoned))
     print("affected by a restore:", len(evidence.restored))
+    created = evidence.window.created.values()
+    closed = sum(evidence.window.next_opening(moment) > moment for moment in created)
+    print(f"selected by the window: {len(created)}, of which {closed} were created while it was closed")
     print("final phases:", ", ".join(f"{count} {phase}" for phase, count in final_phases.most_common()))
     launches = Counter(f"{one.get('phase')} ({one.get('reason')})" for one in evidence.workflows.statuses.values())
     print("launches:", ", ".join(f"{count} {phase}" for phase, count in launches.most_common()))

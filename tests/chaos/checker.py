@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.chaos.launches import Workflows, wrong_steps
+from tests.chaos.windows import Window, starts_outside
 from tests.chaos.workload import LINES, SECRET, PlannedJob
 from troupe_core.api.states import FINAL_PHASES
 from troupe_rte.prepare.relay import OTHER_COMMIT
@@ -37,6 +38,7 @@ class Evidence:
     workflows: Workflows = field(default_factory=lambda: Workflows(""))
     messages: list[dict] | None = None
     """The notifications that the test's webhook has accepted."""
+    window: Window = field(default_factory=Window)
 
 
 @dataclass
@@ -98,6 +100,13 @@ def locks_overlapped(evidence):
         for (first, one), (second, other) in itertools.combinations(runs, 2):
             if first != second and overlap(one, other):
                 yield f"{first} and {second} held {lock} together"
+
+
+def outside_window(evidence):
+    """Check that no Job, slice or retry that the window selects started while it was closed."""
+    seen = parse_marks(evidence.marks)
+    for name in evidence.window.created:
+        yield from starts_outside(evidence.window, name, seen[name], evidence.statuses[name])
 
 
 def wrong_phase(evidence):
@@ -195,6 +204,7 @@ def left_behind(evidence):
 CHECKS = (
     started_twice,
     locks_overlapped,
+    outside_window,
     wrong_phase,
     wrong_host_result,
     broken_output,

@@ -23,6 +23,7 @@ from tests.chaos.collector import JobCollector, read
 from tests.chaos.faults import Part, generate_faults
 from tests.chaos.launches import JOBS_PER_LAUNCH, Approver
 from tests.chaos.timing import DatabaseProxy, FaultTimer
+from tests.chaos.windows import Window
 from tests.support.inboxes import LOOPBACK, Inbox
 from tests.support.plays import processes_naming
 
@@ -36,7 +37,7 @@ RTE = {
 }
 # Most faults are brief. One in six outlasts the lease, after which a replica's runs count as lost.
 FAULT_SECONDS = (0.2, 0.5, 1, 2, 3, LEASE + 3)
-# No more Jobs are created while this many are unfinished.
+# No more Jobs are created while this many are unfinished and not held by the window.
 IN_FLIGHT = 40
 
 
@@ -106,11 +107,11 @@ def retry(call):
 
 def unfinished(stack):
     with contextlib.suppress(Exception):
-        return stack.sql("SELECT count(*) FROM job WHERE finished_at IS NULL")[0][0]
+        return stack.sql("SELECT count(*) FROM job WHERE finished_at IS NULL AND hold IS NULL")[0][0]
     return 0
 
 
-def create_jobs(stack, orders, project, marks, approver, faults_per_job, progress):
+def create_jobs(stack, orders, project, marks, approver, window, faults_per_job, progress):
     """Create the Jobs and Launches, keeping pace with the faults so that those are spread over all Jobs."""
     with ThreadPoolExecutor(4) as aborts:
         for number, order in enumerate(orders):
@@ -118,6 +119,7 @@ def create_jobs(stack, orders, project, marks, approver, faults_per_job, progres
             if number % 5 == 0:
                 until(lambda: unfinished(stack) < IN_FLIGHT, "room for more Jobs", 600, pause=0.3)
             spec = workload.spec(order, marks) | (project.next_source() if order.runner == "outbound" else {})
+            spec["metadata"] = window.metadata_for(number, order.name)
             retry(lambda order=order, spec=spec: stack.job(name=order.name, **spec))
             if number % JOBS_PER_LAUNCH == 0:
                 retry(lambda number=number: approver.launch(f"release-{number}"))
@@ -243,9 +245,10 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     timer = FaultTimer(stack, [part.wire for part in programs if part.wire], marks)
     approver = Approver(stack, folder / "steps")
     collector = JobCollector(stack)
+    (window := Window()).apply(stack)
     with ThreadPoolExecutor(3) as feeder:
         feeding = feeder.submit(
-            create_jobs, stack, orders, workload.Project(stack), marks, approver, fault_count / jobs, progress
+            create_jobs, stack, orders, workload.Project(stack), marks, approver, window, fault_count / jobs, progress
         )
         approving = feeder.submit(approver.answer_approvals, feeding.done)
         collecting = feeder.submit(collector.collect_until, feeding)
@@ -257,6 +260,7 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
             progress.faults_begun = fault_count
             raise
         feeding.result()
+        retry(lambda: window.remove(stack))
         approving.result()
         collecting.result()
     servers.postgres.await_ready()
@@ -266,4 +270,4 @@ def run(servers, stack, seed, jobs, fault_count, say=print):
     with contextlib.suppress(TimeoutError):
         until(lambda: not stack.sql("SELECT 1 FROM notice WHERE NOT settled"), "the outbox", pause=0.5)
     messages = [one.json["data"] | {"id": one.headers["webhook-id"]} for one in inbox.taken()]
-    return replace(evidence, messages=messages), progress.injected
+    return replace(evidence, messages=messages, window=window), progress.injected

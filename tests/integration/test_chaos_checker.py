@@ -6,8 +6,9 @@ import pytest
 
 from hack.processes import until
 from tests.chaos import run, workload
-from tests.chaos.checker import Evidence, too_few_landed, violations, wrong_message
+from tests.chaos.checker import Evidence, outside_window, too_few_landed, violations, wrong_message
 from tests.chaos.launches import Workflows, wrong_steps
+from tests.chaos.windows import Window
 from tests.chaos.workload import PlannedJob
 from tests.support.plays import processes_naming
 from troupe_core.kube.client import path
@@ -83,6 +84,21 @@ def test_each_wrong_step_is_caught():
     assert "eu of it is Succeeded" in caught(*built, eu="Succeeded")
     assert "it is Succeeded" in caught(*built, phase="Succeeded", build="Succeeded", eu="Skipped")
     assert "it is Running" in caught(phase="Running")
+
+
+def test_each_start_outside_the_window_is_caught():
+    def caught(created, *starts, claimed=(), removed_at=999):
+        """The window is open in the seconds 60 to 90, and 120 to 150."""
+        marks = "".join(f"it a {start} start {start}\nit a {start} failed {start + 5}\n" for start in starts)
+        runs = [{"startTime": f"1970-01-01T00:01:{second - 60:02}Z"} for second in claimed]
+        evidence = Evidence([], marks, {"it": {"runs": runs}}, {}, {}, window=Window({"it": created}, removed_at))
+        return " ".join(outside_window(evidence))
+
+    assert caught(95, 121) == caught(70, 80, 121) == caught(95, 101, removed_at=100) == ""
+    assert caught(70, 99, claimed=[89]) == ""
+    assert "before its window opened" in caught(95, 119)
+    assert "before its window opened" in caught(70, 88, 96, claimed=[87, 89])
+    assert "after its window had closed" in caught(70, 99, claimed=[91])
 
 
 def test_each_wrong_message_is_caught():

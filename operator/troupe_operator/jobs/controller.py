@@ -34,6 +34,8 @@ class JobController(Component):
         super().__init__(context)
         # Admission has a queue of its own, so that a backlog of status writes delays no start.
         self.to_admit = WorkQueue(self._admit, workers=4)
+        # Thousands of Jobs may be held for weeks. After a restart, new Jobs must not wait until all those are checked.
+        self._to_recheck = WorkQueue(self._admit, workers=1)
         self.waiters = Waiters(self.to_admit.add)
         self.dependencies = Dependencies(context, self.waiters)
         self.admission = JobAdmission(
@@ -48,11 +50,15 @@ class JobController(Component):
         on_definition_change(self.stores, lambda namespace: self.waiters.wake(definitions_in(namespace)))
 
     async def run(self) -> None:
-        await asyncio.gather(self.to_admit.run(), self.to_report.run(), self._to_delete.run(), self._to_rerun.run())
+        queues = self.to_admit, self._to_recheck, self.to_report, self._to_delete, self._to_rerun
+        await asyncio.gather(*(queue.run() for queue in queues))
+
+    def admit_soon(self, job: Job) -> None:
+        (self._to_recheck if job.status.hold and job.is_seen else self.to_admit).add(job.key)
 
     async def admit_before_listing(self, namespaces: Iterable[str | None]) -> None:
         watch = partial(head_start.watch_unfinished_jobs, self.kube, self._store)
-        await gather_all(*(watch(namespace, self.to_admit.add, self._to_delete.add) for namespace in namespaces))
+        await gather_all(*(watch(namespace, self.admit_soon, self._to_delete.add) for namespace in namespaces))
 
     def routes_changed(self) -> None:
         """Wakes the Jobs that wait for a usable Runner."""
@@ -72,8 +78,10 @@ class JobController(Component):
         job = change.resource
         if change.is_deletion:
             self._to_delete.add(job.uid)
+        elif not job.is_final and change.is_new_intent:
+            self.admit_soon(job)
         elif not job.is_final:
-            (self.to_admit if change.is_new_intent else self.to_report).add(job.key)
+            self.to_report.add(job.key)
         elif (seconds := expiry.seconds_until_due(job)) is not None:
             self.to_report.add_after(job.key, seconds)
         if job.is_final and (request := job.run_request) and not request.has_expired:

@@ -17,12 +17,12 @@ UNFINISHED = {"fieldSelector": ",".join(f"status.phase!={phase}" for phase in so
 
 
 async def watch_unfinished_jobs(
-    kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[str], None], on_gone: Callable[[str], None]
+    kube: Kube, store: Store[Job], namespace: str | None, admit: Callable[[Job], None], on_gone: Callable[[str], None]
 ) -> None:
-    """Calls `admit` with the key of each unfinished Job, and `on_gone` with the uid of each deleted one."""
+    """Calls `admit` with each unfinished Job, and `on_gone` with the uid of each deleted one."""
     # Kubernetes 1.30 refuses to select by status. After any error, the full list still finds every Job.
     with contextlib.suppress(ApiError):
-        # The API server's cache is quick but may be out of date. So the objects are not stored: `admit` gets only a
+        # The API server's cache is quick but may be out of date. So the objects are not stored: `admit` queues only a
         # name, and the Job is read afresh.
         async for event in watch_changes(kube, path(Job.plural, namespace), UNFINISHED, since=FROM_CACHE):
             if store.is_listed:
@@ -30,7 +30,7 @@ async def watch_unfinished_jobs(
             job = Job(event.body)
             if event.type != "DELETED":
                 if job.key not in store.cached:
-                    admit(job.key)
+                    admit(job)
             # A Job that ends stops matching the selector, which the watch also reports as DELETED.
             elif (current := await store.read(job.key)) is None or current.uid != job.uid:
                 on_gone(job.uid)

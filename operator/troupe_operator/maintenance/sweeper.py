@@ -81,6 +81,9 @@ class Sweeper(Component):
         unlisted_keys = {key for key, job in store.cached.items() if namespace in (None, job.namespace)}
         async for job in self.kube.find_all(Job, namespace):
             unlisted_keys.discard(job.key)
+            if not is_verifying and unlisted_rows.get(job.uid) and self._is_held_and_unchanged(job):
+                del unlisted_rows[job.uid]
+                continue
             # This holds for a Job whose row is unfinished, and during verification for one whose row is missing.
             if unlisted_rows.pop(job.uid, is_verifying and recovery.needs_row(job)):
                 with contextlib.suppress(RefusedError):
@@ -90,11 +93,16 @@ class Sweeper(Component):
                     await jobs.ensure_row(self.db, job)
             if not job.is_final:
                 store.remember(job)
-                self.job_controller.to_admit.add(job.key)
+                self.job_controller.admit_soon(job)
         for uid in unlisted_rows:
             await jobs.mark_deleted(self.db, uid)
         for key in unlisted_keys:
             await store.read(key)
+
+    def _is_held_and_unchanged(self, job: Job) -> bool:
+        """Thousands of Jobs may be held for weeks, so the sweep skips each one of which no change has been missed."""
+        known = self.stores[Job].cached.get(job.key)
+        return bool(known and job.status.hold and known.metadata.resource_version == job.metadata.resource_version)
 
     async def _compare_launches(self, namespace: str | None) -> None:
         store, unlisted_rows = self.stores[Launch], await launches.list_undeleted(self.db, namespace)

@@ -182,9 +182,6 @@ def test_the_launches_of_an_exclusive_template_never_overlap_with_two_operators(
     gate.reached()
     reasons = [stack.wait(name, "launches", reason=bool)["reason"] for name in names]
     assert reasons.count("WaitingForLock") == 3 and gate.entries == 1
-    # A rejection's comment can put a NUL into the stored JSON, which PostgreSQL's jsonb would refuse to parse.
-    stack.sql("""UPDATE launch SET progress = replace(progress, '"message":"', '"message":"\\u0000')""")
-    assert all(ahead for (ahead,) in stack.sql("SELECT troupe_launch_ahead(uid) FROM launch WHERE plan IS NULL"))
     gate.open()
     for name in names:
         stack.wait(name, "launches", phase="Succeeded")

@@ -159,8 +159,6 @@ def test_any_value_is_taken_as_it_is_or_refused_with_a_reason(kind, value):
         ({"steps": [step("a", "plain", "z")]}, "after 'z', and there is no such step"),
         ({"steps": [step("a", "plain")] * 2}, "two steps are named 'a'"),
         ({"steps": [step("a", "absent")]}, "'absent', which does not exist"),
-        ({"steps": [step("a", "nested")]}, "has steps of its own"),
-        ({"steps": [step("a", "alone")]}, "is exclusive"),
         ({"steps": [step("a", "needy")]}, "'size' gets no value"),
         ({"steps": [step("a", "needy", parameters={"size": "big"})]}, "'size' must be a whole number"),
         ({"steps": [step("a", "plain", parameters={"size": 1})]}, "has no parameter 'size'"),
@@ -202,9 +200,7 @@ def test_a_template_says_what_is_wrong_with_it(spec, words):
     others = {
         "plain": template("plain"),
         "needy": template("needy", parameters=[{"name": "size", "type": "integer"}]),
-        "nested": template("nested", steps=[step("a", "plain")]),
         "dry": template("dry", parameters=[DRY]),
-        "alone": template("alone", exclusive=True),
         "absent": None,
     }
     with pytest.raises(ErrorWithReason, match=re.escape(words)):

@@ -6,11 +6,11 @@ The status holds the windows' specs and not their times, so it need not be writt
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from troupe_core import TEMPLATE_LABEL
 from troupe_core.api.holds import label_sets
 from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.template import Step, Template
 from troupe_core.api.template_windows import CoveredJob, TemplateWindows
+from troupe_core.launching.plan import window_labels
 from troupe_core.schedules.windows import specs_by_name
 from troupe_operator.control.store import Store
 
@@ -25,9 +25,7 @@ def _list_jobs(
     template: Template, others: Mapping[str, Template], outer: CoveredJob, fixed: dict[str, Any]
 ) -> Iterator[CoveredJob]:
     """Yields the Jobs of a Template. `outer` describes the step that runs it, and `fixed` has the steps' own values."""
-    here = outer.model_copy(
-        update={"labels": [*outer.labels, template.metadata.labels | {TEMPLATE_LABEL: template.name}]}
-    )
+    here = outer.model_copy(update={"labels": [*outer.labels, window_labels(template)]})
     if job := template.spec.job:
         here.check = job.check or None
         if chooser := next((one for one in template.parameters.values() if one.use == "check"), None):

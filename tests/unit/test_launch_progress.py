@@ -19,7 +19,7 @@ from troupe_core.client.session import Session
 from troupe_core.values.local_time import format_local_time
 from troupe_web.screens import launches
 
-PAST, FUTURE = "2020-03-06T21:00:00Z", "2999-03-06T21:00:00Z"
+PAST, FUTURE = "2020-03-06T21:00:00Z", "2150-03-06T21:00:00Z"
 WAVES = [
     {"canary": True, "phase": "Succeeded", "hosts": 1, "ok": 1, "failed": 0},
     {"canary": False, "phase": "Pending", "hosts": 9, "ok": 0, "failed": 0},
@@ -126,10 +126,10 @@ def test_a_start_time_is_shown_in_the_users_zone_with_its_deadline_and_any_overr
     request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
     monkeypatch.setenv("TZ", "IST-5:30")
     time.tzset()
-    status = {"phase": "Pending", "reason": "WaitingForStartTime"}
+    status = {"phase": "Pending", "reason": "WaitingForStartTime", "hold": {"until": FUTURE}}
     add_launch(cluster, status=status, startAt=FUTURE, startingDeadlineSeconds=1800, overrideWindows=True)
-    local = "2999-03-07 02:30 IST (UTC+05:30)"
-    assert run(cluster, "launches").stdout.endswith(f"starts at {local}\n")
+    local = "2150-03-07 02:30 IST (UTC+05:30)"
+    assert run(cluster, "launches").stdout.endswith(f"waiting for its start time, {local}\n")
     shown = rows(run(cluster, "get", "launch/it").stdout)
     assert ["Start time:", f"{local}, or at most 30m later"] in shown
     assert ["Windows:", "overridden, so none holds this Launch"] in shown
@@ -146,7 +146,7 @@ def test_a_rerun_keeps_only_a_future_start_time_and_never_an_override_and_says_s
     result = run(cluster, "rerun", target, "--dry-run")
     spec = yaml.safe_load(result.stdout)["spec"]
     assert (spec.get("startAt"), spec.get("overrideWindows")) == (FUTURE if start == FUTURE else None, None)
-    until = format_local_time(datetime(2999, 3, 6, 21, tzinfo=UTC))
+    until = format_local_time(datetime(2150, 3, 6, 21, tzinfo=UTC))
     assert (f"waits until {until}" if start == FUTURE else "start time has passed") in result.stderr
     assert "override is not copied" in result.stderr
 

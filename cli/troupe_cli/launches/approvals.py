@@ -14,7 +14,6 @@ from troupe_core.api.states import Reason
 from troupe_core.client import logs, step_tree
 from troupe_core.client.launches import HELD_REASONS, add_decision, why_not_decide
 from troupe_core.client.session import Session
-from troupe_core.values.local_time import format_local_time
 from troupe_core.values.phrases import counted, some_of
 
 # The command waits this long for the operator to update the Launch's status.
@@ -24,8 +23,7 @@ HOSTS_SHOWN = 200
 
 def _find_steps(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
     """The name of a nested workflow stands for the steps in it, and that of a rollout also for its continuation."""
-    found = (step for step in launch.steps if step.reason in reasons and not step.workflow)
-    return [step for step in found if step_tree.is_part_of(launch, step, name)]
+    return [step for step in launch.steps if step.reason in reasons and step_tree.is_part_of(launch, step, name)]
 
 
 async def _wait_for_approval_request(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:
@@ -94,9 +92,7 @@ def _what_follows(launch: Launch, step: StepStatus) -> str:
     """Returns a clause on what the Launch still waits for after a decision, if that is known."""
     if step.awaits_approval:
         return f"; {step.message}"
-    if launch.spec.start_at and launch.status.reason == Reason.WAITING_FOR_START_TIME:
-        return f"; it starts at {format_local_time(launch.spec.start_at)}"
-    return f"; {launch.status.message}" if launch.status.reason in HELD_REASONS else ""
+    return f"; {steps.local_message(launch.status)}" if launch.status.reason in HELD_REASONS else ""
 
 
 async def decide(

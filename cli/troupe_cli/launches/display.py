@@ -4,6 +4,7 @@ import json
 
 from troupe_cli import render
 from troupe_cli.launches.step_table import format_dependencies, print_steps
+from troupe_cli.launches.steps import local_message
 from troupe_cli.launches.values import describe_allowed
 from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
@@ -72,7 +73,7 @@ def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
             render.format_elapsed(one.status.start_time, one.status.completion_time),
             *(
                 render.format_elapsed(one.metadata.creation_timestamp),
-                render.fit_to_terminal(_list_message(one), beside=75),
+                render.fit_to_terminal(local_message(one.status), beside=75),
             ),
         )[not everywhere :]
         for one in launches
@@ -94,13 +95,6 @@ def _describe_start(spec: LaunchSpec) -> str | None:
     return format_local_time(spec.start_at) + deadline if spec.start_at else None
 
 
-def _list_message(launch: Launch) -> str | None:
-    """The operator's message has the start time in UTC, and the user chose it in their own time zone."""
-    if launch.spec.start_at and launch.status.reason == Reason.WAITING_FOR_START_TIME:
-        return f"starts at {format_local_time(launch.spec.start_at)}"
-    return launch.status.message
-
-
 def describe(launch: Launch) -> None:
     spec, status = launch.spec, launch.status
     values = dict.fromkeys(launch.secret_names, MASK) | (status.parameters or {})
@@ -115,7 +109,7 @@ def describe(launch: Launch) -> None:
             "Start time": _describe_start(spec),
             "Windows": spec.override_windows and colourize("overridden, so none holds this Launch", "yellow"),
             "Phase": render.format_phase(status.phase),
-            "Message": status.message or render.NO_STATUS_YET,
+            "Message": local_message(status) or render.NO_STATUS_YET,
             "Started": render.format_time(status.start_time),
             "Duration": render.format_elapsed(status.start_time, status.completion_time),
             "Outputs": status.outputs and _to_json(status.outputs),

@@ -8,14 +8,15 @@ from troupe_cli import render
 from troupe_cli.errors import CommandError
 from troupe_cli.terminal import colourize, print_stderr
 from troupe_core import WRONG_LOG_KEY
-from troupe_core.api.launch import Launch
+from troupe_core.api.launch import Launch, LaunchStatus
 from troupe_core.api.launch_steps import SKIPPED, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.client import step_tree
-from troupe_core.client.launches import HELD_REASONS
 from troupe_core.client.logs import StepLog, step_logs
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
+from troupe_core.launching.step_graph import parents_of
+from troupe_core.values.local_time import format_local_time
 from troupe_core.values.phrases import some_of
 
 Reader = Callable[[StepLog], Awaitable[None]]
@@ -40,6 +41,13 @@ async def read_if_kept(read: Reader, source: StepLog) -> None:
         print_stderr(f"the output of the Job '{source.name}' is no longer kept")
 
 
+def local_message(state: LaunchStatus | StepStatus) -> str | None:
+    """Returns the status message, with a start time in the user's own zone, which the operator does not know."""
+    if state.hold and state.hold.until and not state.hold.window:
+        return f"waiting for its start time, {format_local_time(state.hold.until)}"
+    return state.message
+
+
 def _describe_progress(launch: Launch, step: StepStatus) -> str | None:
     """Returns the line to print about the step's present state, if that state deserves one."""
     if step.pause_of and (step.phase == SKIPPED or step.resumed_from):
@@ -49,25 +57,16 @@ def _describe_progress(launch: Launch, step: StepStatus) -> str | None:
     if step.has_ended:
         result = ": ".join(filter(None, (render.format_phase(step.phase), step.message)))
         return result if step.pause_of or step_tree.has_several_steps(launch) else None
-    if step.workflow:  # Apart from its wait for a turn, a nested workflow only repeats what one of its steps says.
-        return step.message if step.turn and step.turn.is_waiting else None
     if step.awaits_approval:
         which = f" --step {step.name}" if step_tree.has_several_steps(launch) else ""
         return f"{step.message}: troupe approve -n {launch.namespace} launch/{launch.name}{which}"
     reason = step.preview.reason if step.preview and step.reason == Reason.PREVIEWING else step.reason
-    return step.message if reason and reason not in QUIET_REASONS else None
-
-
-def _describe_wait(launch: Launch) -> str | None:
-    """Returns what the Launch as a whole waits for, unless one of its steps says so."""
-    reason = launch.status.reason
-    is_held = reason in HELD_REASONS and all(step.reason != reason for step in launch.steps)
-    return launch.status.message if not launch.is_final and (is_held or not launch.steps) else None
+    return local_message(step) if reason and reason not in QUIET_REASONS else None
 
 
 def _printed_before(launch: Launch, step: StepStatus) -> list[str]:
     """Returns the steps whose lines come before the next of this step, including the step itself."""
-    waited_for = (edge.step for one in step_tree.enclosing(launch, step) for edge in one.after or [])
+    waited_for = (edge.step for one in (step, *parents_of(step, launch.steps)) for edge in one.after or [])
     return [step.name, *waited_for, *(one.name for one in step_tree.steps_in(launch, step.name))]
 
 
@@ -95,9 +94,9 @@ async def follow(session: Session, launch: Launch, read: Reader, is_wanted: Call
     try:
         async with asyncio.TaskGroup() as tasks:
             async for launch in session.changes(launch):  # noqa: B020
-                if (wait := _describe_wait(launch)) and wait not in handled:
-                    handled.add(wait)
-                    await print_note(f"launch/{launch.name}: {wait}")
+                if not (launch.steps or launch.is_final or launch.status.message in (None, *handled)):
+                    handled.add(launch.status.message)
+                    await print_note(f"launch/{launch.name}: {launch.status.message}")
                 for step in step_tree.innermost_first(launch):
                     line = _describe_progress(launch, step)
                     # What a step is waiting for is printed at once. In the queue it would come only after the

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from troupe_core.api.launch import Launch
 from troupe_core.api.launch_steps import StepStatus
+from troupe_core.launching.step_graph import parents_of
 
 
 def steps_in(launch: Launch, parent: str | None) -> list[StepStatus]:
@@ -19,15 +20,9 @@ def innermost_first(launch: Launch, parent: str | None = None) -> Iterator[StepS
         yield step
 
 
-def enclosing(launch: Launch, step: StepStatus) -> list[StepStatus]:
-    """Returns the step itself, and then the step of each nested workflow around it, from the inside out."""
-    parent = step.parent and next((one for one in launch.steps if one.name == step.parent), None)
-    return [step, *(enclosing(launch, parent) if parent else ())]
-
-
 def is_part_of(launch: Launch, step: StepStatus, name: str | None) -> bool:
     """Whether `name` is the step, a workflow around it, or the rollout that it continues. None stands for all steps."""
-    return name in (None, step.pause_of) or any(one.name == name for one in enclosing(launch, step))
+    return name in (None, step.name, step.pause_of) or any(one.name == name for one in parents_of(step, launch.steps))
 
 
 def has_several_steps(launch: Launch) -> bool:
@@ -43,7 +38,7 @@ def covered_steps(launch: Launch, asking: StepStatus) -> list[StepStatus]:
     """
     if asking.pause_of:
         return [step for step in launch.steps if step.name == asking.pause_of]
-    later, ending_later = {asking.name}, {one.name for one in enclosing(launch, asking)}
+    later, ending_later = {asking.name}, {one.name for one in parents_of(asking, launch.steps)}
     # One pass is enough, because each step is listed after its parent and the steps that it waits for.
     for step in launch.steps:
         if step.parent in later or any(edge.step in later or edge.step in ending_later for edge in step.after or []):

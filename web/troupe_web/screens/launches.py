@@ -139,6 +139,7 @@ async def get_launch(context: RequestContext) -> object:
     return shown | {
         "isDeleted": is_deleted,
         "resumedBy": resumed_by,
+        "hold": found.status.hold and found.status.hold.wire(),
         "abortedBy": found.printable_annotation(ABORTED_BY),
         "outputs": found.status.outputs and as_json(found.status.outputs),
         "approvalSteps": [] if is_deleted else await _approval_steps(viewer, found),

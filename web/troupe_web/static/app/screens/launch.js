@@ -6,6 +6,7 @@ import { html } from "../html.js";
 import { Panel } from "../output/panel.js";
 import * as ui from "../parts/widgets.js";
 import { link, linkTo } from "../route.js";
+import { ZonedTime } from "../zoned_time.js";
 import { AbortButton, Summary, useJobOrLaunch } from "./job_or_launch.js";
 import { ApprovalStep, OverrideNotice, Parameters, startTimeOf } from "./approval_step.js";
 import { Graph } from "./graph.js";
@@ -15,9 +16,11 @@ import { Waves } from "./waves.js";
 
 function Actions({ launch }) {
   const form = (how) => link(["templates", launch.namespace, launch.template], { earlier: launch.name, how });
-  const warning = launch.steps.some((step) => step.template && step.startTime && !step.resumedFrom)
-    ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
-    : "Nothing has started yet, so no host is changed.";
+  const isHeldAtStart = (step) => step.hold && step.phase === "Pending";
+  const warning =
+    launch.steps.some((step) => step.template && step.startTime && !step.resumedFrom && !isHeldAtStart(step))
+      ? "Its steps stop at once, no rollback runs, and hosts may be left half changed."
+      : "Nothing has started yet, so no host is changed.";
   // A single step that has touched no host would only start over.
   const isWorthResuming = hasSeveralSteps(launch) || launch.steps.some((step) => step.hosts || step.continues);
   return html`
@@ -106,6 +109,8 @@ export function Launch({ parts, query }) {
     Namespace: namespace,
     Launched: formatTime(launch.created),
     "Start time": startTimeOf(launch),
+    "Held by": launch.hold?.window,
+    "Held until": launch.hold?.window && launch.hold.until && html`<${ZonedTime} time=${launch.hold.until} />`,
   };
   const buttons = html`<${Actions} launch=${launch} />`;
   return html`

@@ -52,8 +52,8 @@ def test_config_as_code_is_imported_except_for_objects_with_unresolved_jinja(tmp
     (notifier,) = imported.each("Notifier")
     assert notifier["spec"]["selector"]["matchLabels"].items() <= restart["metadata"]["labels"].items()
     weekly = imported.spec("restart-web-weekly", "CronJob")
-    assert (weekly["schedule"], weekly["suspend"], weekly["launch"]["parameters"]) == (
-        "0 5 * * 6",
+    assert (weekly["rrule"], weekly["suspend"], weekly["launch"]["parameters"]) == (
+        "DTSTART:20240106T050000Z RRULE:FREQ=WEEKLY;BYDAY=SA",
         True,
         {"service": "redis"},
     )
@@ -238,7 +238,7 @@ def test_each_type_of_survey_question_keeps_its_limits_and_its_default(tmp_path)
     ("objects", "name", "why"),
     [
         ([workflow("Flow", node("gate", success=["a"]), node("a", "Fine"))], "Flow", "an approval that an old"),
-        ([workflow("Flow", node("a", key("workflow_job_template", "Flow")))], "Flow", "cannot have steps"),
+        ([workflow("Flow", node("a", key("workflow_job_template", "Flow")))], "Flow", "contains itself"),
         ([workflow("Flow", node("a", "Fine", success=["a"]))], "Flow", "form a cycle"),
         ([workflow("Flow", node("a", "Fine"), node("a", "Fine"))], "Flow", "two of its nodes have the identifier"),
         ([workflow("Flow", node("a", "Fine", condition_nodes=["b"]))], "Flow", "its edges `condition_nodes`"),
@@ -256,11 +256,6 @@ def test_each_type_of_survey_question_keeps_its_limits_and_its_default(tmp_path)
             [template(inventory=key("inventory", "Smart")), awx.inventory(), awx.inventory("Smart", kind="smart")],
             "Deploy",
             "`Smart` was not",
-        ),
-        (
-            [awx.schedule("Once", template("Fine"), "DTSTART:20240101T000000Z RRULE:FREQ=DAILY;COUNT=1")],
-            "Once",
-            "number of runs",
         ),
     ],
 )
@@ -304,6 +299,26 @@ def test_a_schedule_that_sets_more_than_parameters_gets_a_template_of_its_own(tm
     wide = imported.spec("deploy-wide")["job"]
     assert (wide["limit"], wide["locks"]) == ("db*", ["deploy"]) and "word: !unsafe '{{ b }}'" in wide["varsYaml"]
     assert "no answer to the required question `word`" in imported.entry("Mute")
+
+
+def test_a_schedule_keeps_its_rule_and_zone_unless_it_could_never_run(tmp_path):
+    start, job = "DTSTART;TZID=Asia/Tokyo:20240101T043017", template()
+    rules = {
+        "once": f"{start} RRULE:FREQ=MINUTELY;INTERVAL=1;COUNT=1",
+        "fortnight": f"{start} RRULE:INTERVAL=2;FREQ=WEEKLY;BYDAY=TU;UNTIL=20300101T000000Z",
+        "weekdays": f"{start} RRULE:INTERVAL=45;FREQ=MINUTELY EXRULE:INTERVAL=1;FREQ=MINUTELY;BYDAY=SA,SU",
+    }
+    never = awx.schedule("never", job, f"{start} RRULE:FREQ=YEARLY;BYMONTH=2;BYMONTHDAY=30")
+    imported = Import(tmp_path, export(job, never, *(awx.schedule(name, job, rule) for name, rule in rules.items())))
+    found = {name: (one["spec"]["rrule"], one["spec"]["timeZone"]) for name, one in imported.named("CronJob").items()}
+    assert found == {f"deploy-{name}": (rule, "Asia/Tokyo") for name, rule in rules.items()}
+    assert "it matches no time" in imported.entry("never")
+
+
+def test_the_report_names_the_variable_that_a_lookup_would_have_set(tmp_path):
+    files = awx.config("""build: "{{ lookup('file', playbook_dir) }}" """, extra_vars={"bucket": "b-{{ build }}"})
+    assert "no plain-text value for `build`\n" in Import(tmp_path / "a", files).entry("Deploy")
+    assert "bucket: b-7" in Import(tmp_path / "b", files, flags=["-e", "build=7"]).spec("deploy")["job"]["varsYaml"]
 
 
 def test_names_are_valid_and_unique_and_do_not_depend_on_the_order(tmp_path):

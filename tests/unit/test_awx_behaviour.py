@@ -1,114 +1,15 @@
-"""Tests that imported schedules and workflows behave as they do in AWX, also on random cases.
+"""Tests that imported workflows behave as they do in AWX, also on random cases.
 
-A schedule's cron line is compared with dateutil, the library that AWX uses. A workflow is run through Troupe's own step
-logic, and compared with a small model of AWX's rules.
+A workflow is run through Troupe's own step logic, and compared with a small model of AWX's rules.
 """
 
 import random
-from datetime import UTC, datetime, timedelta
-from itertools import islice, takewhile
-from zoneinfo import ZoneInfo
 
 import pytest
-from cronsim import CronSim
-from dateutil import rrule, tz
+import yaml
 
-from tests.support.awx import Import, export, node, template, workflow
+from tests.support.awx import Import, export, key, node, question, template, workflow
 from tests.support.templates import SimulatedLaunch
-from troupe_cli.awx.cron import NoCronError, to_cron
-
-YEARS = timedelta(days=5 * 365 + 2)
-ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata", "Australia/Lord_Howe")
-# Cron can express these recurrence rules exactly.
-EXACT = [
-    *("DAILY", "DAILY;INTERVAL=7", "DAILY;BYDAY=MO,FR;BYHOUR=1,13;BYMINUTE=5", "WEEKLY", "WEEKLY;BYDAY=SU,WE;WKST=SU"),
-    *("MONTHLY", "MONTHLY;INTERVAL=3;BYMONTHDAY=1,15,-1", "MONTHLY;BYDAY=2TU", "MONTHLY;BYSETPOS=-1;BYDAY=SU"),
-    *("MONTHLY;BYSETPOS=1;BYDAY=MO,TU,WE,TH,FR,SA,SU", "MONTHLY;BYSETPOS=-1;BYDAY=MO,TU,WE,TH,FR"),
-    *("YEARLY", "YEARLY;BYMONTH=2;BYMONTHDAY=29", "YEARLY;BYSETPOS=3;BYDAY=FR;BYMONTH=10", "HOURLY;INTERVAL=6"),
-    *(
-        "HOURLY;BYDAY=SU;BYMONTH=3,10",
-        "MINUTELY;INTERVAL=20;BYDAY=SU;BYMONTH=3,11;BYHOUR=1,2,3",
-        "MINUTELY;INTERVAL=720",
-    ),
-]
-# Cron cannot express these.
-INEXACT = [
-    *(
-        "DAILY;INTERVAL=2",
-        "WEEKLY;INTERVAL=2",
-        "HOURLY;INTERVAL=5",
-        "MINUTELY;INTERVAL=45",
-        "MONTHLY;INTERVAL=5",
-        "SECONDLY",
-    ),
-    *("MONTHLY;BYDAY=FR;BYMONTHDAY=13", "MONTHLY;BYMONTHDAY=-2", "MONTHLY;BYSETPOS=1;BYDAY=SA,SU", "YEARLY;BYDAY=20MO"),
-    *("YEARLY;BYYEARDAY=100", "YEARLY;BYMONTH=2;BYMONTHDAY=30", "DAILY EXRULE:FREQ=WEEKLY;BYDAY=SU", "DAILY;BYHOUR=24"),
-]
-
-
-def runs_as_in_awx(rule, max_runs=None):
-    """Return whether the cron line runs at the same times as the rule does in AWX, for five years or `max_runs` runs.
-
-    Cron may have an extra run only just after daylight saving skips a time, and only if the import warns of that.
-    """
-    cron = to_cron(rule)
-    begin = cron.start.replace(tzinfo=ZoneInfo(cron.zone)).astimezone(UTC) + timedelta(days=1)
-
-    def until(end, moments):
-        in_utc = (one.astimezone(UTC) for one in moments)
-        return (one for one in takewhile(lambda one: one <= end, in_utc) if one > begin)
-
-    # AWX skips a time that does not exist.
-    existing = filter(tz.datetime_exists, rrule.rrulestr(rule, forceset=True))
-    in_awx = {*islice(until(begin + YEARS, existing), max_runs)}
-    end = max(in_awx) if len(in_awx) == max_runs else begin + YEARS
-    in_cron = {*until(end, CronSim(cron.line, begin.astimezone(ZoneInfo(cron.zone))))}
-    extra = [one.astimezone(ZoneInfo(cron.zone)) for one in in_cron - in_awx]
-    at_jumps = all(
-        one.utcoffset() > (one.astimezone(UTC) - timedelta(minutes=1)).astimezone(one.tzinfo).utcoffset()
-        for one in extra
-    )
-    return not cron.omissions and in_awx and in_awx <= in_cron and (not extra or (cron.hits_clock_gap and at_jumps))
-
-
-@pytest.mark.parametrize("zone", ZONES[:3])
-def test_common_rules_run_as_in_awx_for_five_years(zone):
-    for number, rule in enumerate(EXACT):
-        start = ("20270131T023000", "20270228T013000", "20271105T220000")[number % 3]
-        assert runs_as_in_awx(f"DTSTART;TZID={zone}:{start} RRULE:FREQ={rule}"), rule
-
-
-def test_each_random_rule_that_is_converted_runs_as_in_awx():
-    rng, converted = random.Random(1), 0
-    parts = {
-        "INTERVAL": ["1", "2", "3", "7"],
-        "BYDAY": ["MO", "SA,SU", "1MO", "-1FR", "5WE", "2TU,TH"],
-        "BYMONTHDAY": ["1", "28,-1", "10,11,12,13"],
-        "BYMONTH": ["3", "1,4,7,10"],
-        "BYSETPOS": ["1", "-1", "2,4"],
-        "BYHOUR": ["2", "0,12"],
-    }
-    for _ in range(250):
-        given = "".join(f";{name}={rng.choice(values)}" for name, values in parts.items() if rng.random() < 0.3)
-        start = datetime(2027, rng.randint(1, 12), rng.randint(1, 28), rng.choice([0, 2, 23]), rng.choice([0, 15]))
-        frequency = rng.choice(["DAILY", "WEEKLY", "MONTHLY", "MONTHLY", "YEARLY"])
-        rule = f"DTSTART;TZID={rng.choice(ZONES)}:{start:%Y%m%dT%H%M%S} RRULE:FREQ={frequency}{given}"
-        try:
-            to_cron(rule)
-        except NoCronError:
-            continue
-        converted += 1
-        # 370 runs take a daily rule through both clock changes. A rule may also have no run in the five years.
-        assert runs_as_in_awx(rule, max_runs=370) or next(islice(rrule.rrulestr(rule), 1)).year > 2031, rule
-    assert converted > 80
-
-
-def test_a_rule_that_cron_cannot_express_is_refused_or_marked_as_inexact():
-    for rule in INEXACT:
-        with pytest.raises(NoCronError):
-            to_cron(f"DTSTART:20270101T000000Z RRULE:FREQ={rule}")
-    for rule in ("000030Z RRULE:FREQ=DAILY", "000000Z RRULE:FREQ=DAILY;UNTIL=20300101T000000Z"):
-        assert to_cron(f"DTSTART:20270101T{rule}").omissions
 
 
 def model_awx_workflow(nodes, edges, succeeds):
@@ -170,3 +71,58 @@ def test_each_random_workflow_runs_the_same_nodes_and_ends_as_in_awx(tmp_path):
                 edges,
                 succeeds,
             )
+
+
+def inner(identifier, name, **fields):
+    return node(identifier, key("workflow_job_template", name), **fields)
+
+
+def test_an_inner_workflow_gets_only_the_variables_and_fields_that_it_asks_for(tmp_path):
+    job = template(ask_limit_on_launch=True, extra_vars="size: 1")
+    survey = [question("word", default="own"), question("colour", default="own"), question("shape", default="own")]
+    asking = workflow("Asking", node("run", "Deploy"), survey=survey, ask_limit_on_launch=True, limit="own")
+    deaf = workflow("Deaf", node("run", "Deploy"), extra_vars="colour: own", limit="own")
+    answers = {"extra_data": {"colour": "node", "shape": "node"}, "limit": "node"}
+    outer = workflow(
+        "Outer",
+        inner("a", "Asking", success=["b"], **answers),
+        inner("b", "Deaf", **answers),
+        survey=[question("word"), question("unheard")],
+        extra_vars="colour: outer\nsize: 2",
+        ask_limit_on_launch=True,
+    )
+    imported = Import(tmp_path, export(job, outer, asking, deaf))
+    assert "0 drafts" in imported.printed
+
+    def received(name):
+        spec = imported.spec(name)
+        variables = yaml.safe_load(spec["job"]["defaultsYaml"]) | yaml.safe_load(spec["job"]["varsYaml"])
+        given = {key: value for key, value in variables.items() if not key.startswith(("awx_", "tower_"))}
+        return given, spec["job"]["limit"], [one["name"] for one in spec.get("parameters", [])]
+
+    assert [one["name"] for one in imported.spec("outer")["parameters"]] == ["word", "limit"]
+    asked = {"size": 1, "word": "own", "colour": "outer", "shape": "node"}
+    assert received("outer-a-run") == (asked, "node", ["word", "limit"])
+    assert received("outer-b-run") == ({"size": 1, "colour": "own"}, "own", [])
+
+
+def test_a_sync_and_a_refusal_within_an_inner_workflow_act_as_in_awx(tmp_path):
+    sync = node("sync", key("project", "Playbooks"), success=["gate"])
+    gated = workflow("Gated", sync, node("gate", approval=0, success=["run"]), node("run", "Deploy"))
+    nodes = node("push", "Deploy", success=["in"]), inner("in", "Gated", failure=["undo"]), node("undo", "Deploy")
+    imported = Import(tmp_path, export(template(), gated, workflow("Outer", *nodes)))
+    assert [step["name"] for step in imported.spec("outer-in")["steps"] if step.get("refresh")] == ["run"]
+    assert not any(step.get("refresh") for step in imported.spec("gated")["steps"])
+
+    specs = {name: one["spec"] for name, one in imported.named("Template").items()}
+    launch = SimulatedLaunch(*specs["outer"]["steps"], nested=specs).end("push").grant("in")
+    launch.end("in.sync").decide("in.gate", approve=False).end("in.gate-refused", "Failed").end("undo")
+    assert launch.phase_and_reason[0] == "Succeeded" and "in.run" not in launch.ran
+
+
+@pytest.mark.parametrize(("depth", "width", "problem"), [(5, 1, None), (6, 1, "only 5 deep"), (4, 12, "127 steps")])
+def test_a_nest_of_workflows_past_the_limits_stays_a_draft(tmp_path, depth, width, problem):
+    flows = [workflow(f"w{one}", *(inner(f"n{n}", f"w{one + 1}") for n in range(width))) for one in range(1, depth)]
+    imported = Import(tmp_path, export(template(), *flows, workflow(f"w{depth}", node("run", "Deploy"))))
+    assert ("w1" in imported.named("Template")) is (problem is None)
+    assert (problem or "") in imported.entry("w1")

@@ -59,10 +59,10 @@ class RoleConverter:
             self._rules[holder, namespace].setdefault((plural, tuple(verbs)), set()).add(name)
 
     def _allow_template(self, holder: AwxObject, template: AwxObject, role: str) -> None:
-        """Add the rules for a role on one template. An approver may also approve the copies made for its schedules."""
+        """Add the rules for a role on one template. An approver may also approve its copies."""
         (verbs, launch_rights), namespace = TEMPLATE_ROLES[role], self._out.namespace_of(template)
         self._allow(holder, namespace, {"templates": verbs}, self._templates.name_for(template, None))
-        for name in self._templates.scheduled[template] if "approve" in verbs else ():
+        for name in self._templates.copies[template] if "approve" in verbs else ():
             self._allow(holder, namespace, {"templates": TEMPLATE_ROLES["approval"][0]}, name)
         self._allow(holder, namespace, launch_rights)
         if launch_rights:

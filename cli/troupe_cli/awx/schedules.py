@@ -5,14 +5,14 @@ The CronJob is created suspended, so that AWX and Troupe do not both run the sch
 
 import contextlib
 
-from troupe_cli.awx.cron import NoCronError, to_cron
 from troupe_cli.awx.objects import AwxObject
 from troupe_cli.awx.surveys import PROMPT_FIELDS
 from troupe_cli.awx.templates import TemplateConverter, as_template
 from troupe_cli.awx.workflows import WorkflowConverter
 from troupe_core.api.resource import Body
 from troupe_core.launching import parameters
-from troupe_core.runtime.errors import PermanentError
+from troupe_core.runtime.errors import NotUsableError, PermanentError
+from troupe_core.schedules.parsing import parse_schedule
 
 # Without a deadline, resuming the CronJob would catch up on its last scheduled time, which AWX has already run.
 DEADLINE_SECONDS = 300
@@ -20,27 +20,25 @@ DEADLINE_SECONDS = 300
 
 def convert(templates: TemplateConverter, schedule: AwxObject, target: AwxObject) -> None:
     """Add the CronJob for a schedule of `target`, or note why there is none."""
-    out, notes, rule = templates.out, schedule.notes, schedule.text("rrule")
+    out, notes, rule = templates.out, schedule.notes, " ".join(schedule.text("rrule").replace("\\n", " ").split())
     if target.kind not in ("job_template", "workflow_job_template"):
         notes.warn(f"it is not needed: every Job reads {target.title} anew")
         return
     try:
-        cron = to_cron(rule)
-    except NoCronError as error:
+        zone = parse_schedule(None, rule, "UTC").zone.key
+    except NotUsableError as error:
         schedule.used_fields |= schedule.fields.keys()
-        notes.add_blocker(f"a CronJob cannot express it: {error}")
+        notes.add_blocker(f"a CronJob would refuse it: {out.detector.mask(str(error))}")
         return
     launch = _build_launch(templates, schedule, target)
-    notes.blockers |= schedule.errors | dict.fromkeys(cron.omissions)
-    if cron.hits_clock_gap:
-        notes.warn("when daylight saving skips its time, it runs right after the jump; AWX skips that run")
+    notes.blockers |= schedule.errors
     if schedule.flag("enabled", True):
-        notes.add_todo(f"`suspend: false`, once it is off in AWX, and not before its start on {cron.start:%Y-%m-%d}")
+        notes.add_todo("`suspend: false`, once it is off in AWX")
     else:
         notes.warn("it is turned off in AWX too")
     namespace = out.namespace_of(target)
     name = out.name("CronJob", namespace, schedule.key, f"{target.name} {schedule.name}")
-    spec = {"schedule": cron.line, "timeZone": cron.zone, "suspend": True, "startingDeadlineSeconds": DEADLINE_SECONDS}
+    spec = {"rrule": rule, "timeZone": zone, "suspend": True, "startingDeadlineSeconds": DEADLINE_SECONDS}
     # "Allow" leaves overlapping runs to the Template's own lock, which makes the later one wait, as in AWX.
     out.add("CronJob", namespace, name, schedule, notes, spec=spec | {"concurrencyPolicy": "Allow", "launch": launch})
 

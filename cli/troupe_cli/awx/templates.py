@@ -61,8 +61,8 @@ class TemplateConverter:
         self.out, self.jobs, self.notifications = out, JobSpecBuilder(out), NotificationConverter(out)
         self.grants = Grants(out)
         self._inventories = [*out.catalog.each("inventory")]
-        self.scheduled: defaultdict[AwxObject, list[str]] = defaultdict(list)
-        """For each job template or workflow, the names of the copies of its Template that were made for schedules."""
+        self.copies: defaultdict[AwxObject, list[str]] = defaultdict(list)
+        """For each job template or workflow, the names of its Template's copies, for schedules and for nodes."""
 
     def own_variables(self, item: AwxObject, namespace: str, survey: Survey) -> JobVariables:
         """Return a template's `extra_vars`, overridden by its survey's defaults."""
@@ -184,7 +184,7 @@ class TemplateConverter:
         labels = {f"label.{awx.AWX_GROUP}/{slug(one.name)}": slug(one.name) for one in item.refs("labels")}
         labels |= self.notifications.labels(item, namespace, item.notes)
         self.out.add("Template", namespace, name, item, notes, labels=labels, annotations=annotations, spec=spec)
-        self.scheduled[item] += [name] if schedule else []
+        self.copies[item] += [name] if schedule else []
         return name
 
     def _convert_webhooks(self, item: AwxObject, namespace: str, survey: Survey) -> list[Body] | None:

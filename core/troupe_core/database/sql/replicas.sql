@@ -80,7 +80,7 @@ BEGIN
 END $$;
 
 -- Renews a replica's lease, and tells it which of its runs to stop. p_beat is a Heartbeat, and the result is a HeartbeatReply
--- (protocol/link.py). p_runner is null if no runner has the replica's URL and token; the replica can then only finish its runs.
+-- (protocol/link). p_runner is null if no runner has the replica's URL and token; the replica can then only finish its runs.
 CREATE OR REPLACE FUNCTION troupe_heartbeat(p_runner bigint, p_fingerprint text, p_beat jsonb, p_key_id text DEFAULT NULL)
 RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -372,7 +372,7 @@ BEGIN
     UPDATE run SET stored = p_first - 1 + jsonb_array_length(p_events) WHERE id = p_run;
 END $$;
 
--- Stores how a run ended. p_outcome is an Outcome (protocol/link.py), and p_events is how many events the run has sent.
+-- Stores how a run ended. p_outcome is an Outcome (protocol/link), and p_events is how many events the run has sent.
 -- The result of a run that has already been abandoned changes nothing, except that a socket may send no more of its output.
 CREATE OR REPLACE FUNCTION troupe_finish(
     p_run uuid, p_incarnation uuid, p_events bigint, p_outcome jsonb, p_outputs text, p_outputs_if_retried text,

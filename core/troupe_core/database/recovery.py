@@ -137,11 +137,12 @@ def merge_launch_progress(stored: LaunchStatus | None, status: LaunchStatus) -> 
     steps = [max(step, in_status.get(step.name, step), key=_step_order).model_copy() for step in stored.steps or []]
     for step in steps:
         step.approval = step.approval and step.approval.model_copy()
-    return stored.model_copy(update={"steps": steps or None})
+    turn = status.turn if status.turn and status.turn.grant_time else stored.turn
+    return stored.model_copy(update={"steps": steps or None, "turn": turn})
 
 
 def _step_order(step: StepStatus) -> tuple[bool, ...]:
     """Return a sort key that only grows during a step's life. It lists the step's stages, the latest first."""
     stages = step.start_time, step.uid, step.approval, step.preview, step.preview and step.preview.uid
     recording = step.inputs, step.inputs and not step.is_recording, step.inputs and step.inputs.uid
-    return (True,) if step.has_ended else (False, *map(bool, (*stages, *recording)))
+    return (True,) if step.has_ended else (False, *map(bool, (*stages, *recording, step.turn and step.turn.grant_time)))

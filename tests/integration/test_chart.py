@@ -289,6 +289,7 @@ def test_the_alerts_fire_when_they_should():
     [
         ("{observedGeneration = -1}", "Progressing"),
         ('{observedGeneration = 1, conditions = {{type = "Reconciling", status = "True"}}}', "Progressing"),
+        ('{observedGeneration = 1, hold = {}, conditions = {{type = "Reconciling", status = "True"}}}', "Suspended"),
         ('{observedGeneration = 1, conditions = {{type = "Reconciling", status = "False"}}}', "Healthy"),
         ('{observedGeneration = 1, conditions = {{type = "Complete", status = "True"}}}', "Healthy"),
         (

@@ -158,7 +158,9 @@ def test_a_starting_operator_sees_unfinished_jobs_and_their_deletion_before_its_
             return asyncio.wait_for(calls.get(), 60)
 
         following = asyncio.create_task(
-            head_start.watch_unfinished_jobs(kube, Store(kube, Job), stack.namespace, record, record)
+            head_start.watch_unfinished_jobs(
+                kube, Store(kube, Job), stack.namespace, lambda job: record(job.key), record
+            )
         )
         found = [await next_call()]
         end(stack.job(name="ends"))

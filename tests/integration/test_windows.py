@@ -94,6 +94,12 @@ def test_mistakes_are_refused_when_they_are_applied(team):
     assert "needs startAt" in refusal(team.job, name="vague", startingDeadlineSeconds=60)
 
 
+def test_a_job_that_is_not_ready_by_its_deadline_fails(pool):
+    start_at = f"{datetime.now(UTC) - timedelta(seconds=2):%Y-%m-%dT%H:%M:%SZ}"
+    late = pool.job(startAt=start_at, startingDeadlineSeconds=1, varsFrom=[{"secretRef": {"name": "missing"}}])
+    assert pool.ended(late)["reason"] == "StartTimeMissed"
+
+
 @pytest.mark.long
 def test_a_freeze_from_while_no_operator_ran_holds_what_becomes_due_and_outlives_a_lost_table(stack):
     stack.start()

@@ -1,5 +1,6 @@
 """The spec of a Job: what to run, on which hosts and with which inputs. CronJobs and Templates embed it too."""
 
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
@@ -203,6 +204,12 @@ class JobSpec(Model):
     def ignores_windows(self) -> bool:
         """Whether no maintenance window holds the Job, because it overrides them or is not meant to change a host."""
         return bool(self.override_windows or self.check or self.list_hosts)
+
+    @property
+    def start_deadline(self) -> datetime | None:
+        """The time from which the Job may no longer start."""
+        seconds = self.starting_deadline_seconds
+        return self.start_at + timedelta(seconds=seconds) if self.start_at and seconds else None
 
     @property
     def inventories(self) -> list[ResolvedInventory]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from troupe_core.api.holds import Hold, label_sets
@@ -80,12 +80,12 @@ async def replace(
 
 def timing_columns(job: Job, step: StepRequirements | None) -> dict[str, Any]:
     """Return the columns of a job that decide when it may start. `step` is given for the Job of a Launch's step."""
-    start_at, deadline = job.spec.start_at, job.spec.starting_deadline_seconds
+    start_at, deadline = job.spec.start_at, job.spec.start_deadline
     is_exempt = job.spec.ignores_windows or bool(step and step.follows_failure)
     return {
         "window_labels": [] if is_exempt else label_sets((step and step.label_sources) or job.label_sources),
         "start_at": start_at and start_at.isoformat(),
-        "start_deadline": (start_at + timedelta(seconds=deadline)).isoformat() if start_at and deadline else None,
+        "start_deadline": deadline and deadline.isoformat(),
     }
 
 

@@ -200,6 +200,7 @@ BEGIN
                          THEN now() ELSE queued_at END,
         spec = CASE WHEN j.finished_at IS NULL THEN spec END,
         sealed = CASE WHEN j.finished_at IS NULL THEN sealed END,
+        window_labels = CASE WHEN j.finished_at IS NULL THEN window_labels END,
         slot_wait_since = CASE WHEN p_ready AND started_at IS NULL THEN coalesce(j.slot_wait_since, now() - slot_waited) END,
         slot_waited = coalesce(now() - j.slot_wait_since, slot_waited)
     WHERE id = j.id;

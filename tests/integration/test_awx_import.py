@@ -5,6 +5,7 @@ The last test is of `exclusive`, the field that an imported workflow gets unless
 
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 import yaml
@@ -15,7 +16,9 @@ from tests.support.awx import ENCRYPTED, Import, node, question
 from tests.support.launching import phases
 from tests.support.plays import BlockingTask, playbook, say
 from tests.support.release import output
-from troupe_core import FILL_IN
+from tests.support.windows import OPEN, window_spec
+from troupe_core import FILL_IN, TEMPLATE_LABEL
+from troupe_core.kube.client import path as resource_path
 
 pytestmark = pytest.mark.long
 
@@ -102,6 +105,39 @@ def test_an_imported_workflow_waits_for_its_secrets_and_its_approval_and_runs_as
     (said,) = re.findall('"msg": "(.*)"', pool.log(status["steps"][-1]["job"]))
     assert said == "7 built production {{ literal }} hello-7 8 web2 True ann Release 8 13 me"
     launcher.wait_for_approval_request("second", "go")
+
+
+@pytest.mark.endurance
+def test_an_imported_single_schedule_waits_for_a_window_and_then_runs_a_workflow_within_a_workflow(
+    pool, team, git, tmp_path
+):
+    git.commit("nest", {"site.yml": playbook(say("{{ word }} {{ size }}"), hosts="localhost")["inline"]})
+    login = awx.credential("Git", "Source Control", username=git.login["username"], password=ENCRYPTED)
+    inner = awx.workflow("Inner", node("say", "Say"), survey=[question("word")], extra_vars="size: inner")
+    outer = awx.workflow("Outer", node("in", inner["natural_key"]), survey=[question("word")], extra_vars="size: outer")
+    rule = f"DTSTART;TZID=Asia/Tokyo:{datetime.now(UTC).year - 1}0105T090000 RRULE:FREQ=MINUTELY;INTERVAL=1;COUNT=1"
+    project = awx.project("Nest", scm_url=f"{git.url}/nest", credential=login["natural_key"])
+    objects = login, project, awx.template("Say", project=project["natural_key"]), inner, outer
+    once = awx.schedule("Once", outer, rule, extra_data={"word": "scheduled"})
+    imported = Import(tmp_path, awx.export(*objects, once), flags=["-n", pool.namespace])
+    for path in (imported.folder / "secrets").rglob("*.yaml"):
+        path.write_text(json.dumps(yaml.safe_load(path.read_text()) | {"stringData": git.login}))
+    apply(pool, imported.folder)
+    pool.create("MaintenanceWindow", "freeze", spec=window_spec("Deny", OPEN, **{TEMPLATE_LABEL: "outer"}))
+    pool.wait("freeze", "maintenancewindows", open=True)
+    team.state("outer", "Ready")
+
+    pool.patch("outer-once", "cronjobs", suspend=False, startingDeadlineSeconds=None)
+    status_path = resource_path("cronjobs", pool.namespace, "outer-once", "status")
+    pool.api.call("PATCH", status_path, {"status": {"lastScheduleTime": "2001-01-01T00:00:00Z"}})
+    (name,) = pool.wait("outer-once", "cronjobs", conditions=lambda found: found[0]["reason"] == "OutsideWindow")[
+        "active"
+    ]
+    pool.delete("freeze", "maintenancewindows")
+
+    status = pool.wait("outer-once", "cronjobs", lastSuccessfulTime=bool)
+    assert status["conditions"][0]["reason"] == "ScheduleEnded"
+    assert '"msg": "scheduled inner"' in pool.log(pool.status(name, "launches")["steps"][-1]["job"])
 
 
 def test_a_step_after_a_sync_runs_the_new_commit_and_a_step_outside_the_limit_succeeds(pool, team, git, tmp_path):

@@ -61,7 +61,8 @@ def test_files_reach_each_slice_retry_and_resumed_step_and_nobody_else(pool, tea
     fails = {"fail": {}, "when": "inventory_hostname == 'b' and troupe_launch == 'first'"}
     job = {"inventory": local_hosts("a", "b"), "slices": {"size": 1}, "retry": {"maxRetries": 1, "backoffSeconds": 0}}
     copier = team.template(shell(copy), say("{{ lookup('file', key) }}"), fails, parameters=declared, job=job)
-    workflow = team.template(parameters=declared, steps=[step("copy", copier)])
+    inner = team.template(parameters=declared, steps=[step("copy", copier)])
+    team.state(workflow := team.template(parameters=declared, steps=[step("inner", inner)]), "Ready")
 
     output = team.troupe("launch", workflow, "--name=first", *flags, code=3)
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == dict.fromkeys(

@@ -78,7 +78,7 @@ def flatten(ancestors: dict[str, set[str]], inner: dict[str, dict[str, set[str]]
 
     `inner` has the result of this function for each node that runs a workflow.
     """
-    found = {}
+    found: dict[str, set[str]] = {}
     for path, before in ancestors.items():
         earlier = {part for one in before for part in inner.get(one, [one])}
         found |= {part: earlier | within for part, within in inner.get(path, {path: set[str]()}).items()}

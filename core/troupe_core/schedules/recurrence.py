@@ -1,6 +1,6 @@
 """Combines the lines of a recurrence rule into one schedule, and turns its local times into UTC."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import MAXYEAR, UTC, date, datetime, time, timedelta
 
 from dateutil.tz import datetime_exists
@@ -33,7 +33,7 @@ class Recurrence(Schedule):
     def after(self, moment: datetime) -> Iterator[datetime]:
         # A time that daylight saving skips just before midnight moves into the first minute of the next day.
         for day, bits in self._days_from((moment - MINUTE).astimezone(self.zone).date()):
-            for one in self._times_on(day, bits):
+            for one in self._times_on(day, bits, moment):
                 if one > moment:
                     yield (moment := one)
 
@@ -79,12 +79,13 @@ class Recurrence(Schedule):
             if day in days:
                 days[day] &= ~bits
 
-    def _times_on(self, day: date, bits: int) -> list[datetime]:
-        """Returns a day's times in UTC, in order."""
+    def _times_on(self, day: date, bits: int, since: datetime | None = None) -> Iterable[datetime]:
+        """Returns a day's times in UTC, in order. It may leave out those before `since`."""
         midnight = datetime.combine(day, time(second=self._second), self.zone)
         if midnight.utcoffset() == (midnight + DAY).replace(fold=1).utcoffset():
             start = midnight.astimezone(UTC)
-            return [start + minute * MINUTE for minute in to_minutes(bits)]
+            passed = max((since - start) // MINUTE, 0) if since else 0
+            return (start + minute * MINUTE for minute in to_minutes(bits >> passed << passed))
         times, local = set(), midnight
         for minute in to_minutes(bits):
             if self._keeps_pace:

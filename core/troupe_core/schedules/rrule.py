@@ -5,11 +5,11 @@ is asked only which days of one year match. The times of a day are the bits of a
 that a rule for every minute costs no more than a daily one, however old it is.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import MAXYEAR, date, datetime, time
 from functools import cache, cached_property, lru_cache
-from itertools import groupby
+from itertools import groupby, islice
 
 from dateutil import rrule
 
@@ -34,8 +34,11 @@ def to_bits(minutes: Iterable[int]) -> int:
     return sum(1 << minute for minute in set(minutes))
 
 
-def to_minutes(bits: int) -> list[int]:
-    return [minute for minute, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"]
+def to_minutes(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
 
 
 @cache
@@ -110,7 +113,7 @@ class Rule:
                 return {}
         days = {}
         for day, bits in self._uncounted_days(year).items():
-            days[day] = bits if bits.bit_count() <= left else to_bits(to_minutes(bits)[:left])
+            days[day] = bits if bits.bit_count() <= left else to_bits(islice(to_minutes(bits), left))
             if (left := left - bits.bit_count()) <= 0:
                 break
         return days

@@ -25,12 +25,14 @@ from troupe_web.screens.listing import ListQuery, Search, paginate
 WEEK, HOUR, SECOND = timedelta(days=7), timedelta(hours=1), timedelta(seconds=1)
 # A schedule or a window with more entries than this in the week is cut down, since nobody could tell them apart.
 MAX_MARKS = 200
+# Templates get no entry. Their status says which windows would hold a Launch.
+KINDS: tuple[type[AnyResource], ...] = (MaintenanceWindow, Launch, Job, CronJob, Template)
 
 
 async def get_timeline(context: RequestContext) -> object:
     """Returns one page of the week's entries, from the kinds and namespaces that the user may list."""
-    query, kinds = context.parse_query(ListQuery), (MaintenanceWindow, Launch, Job, CronJob, Template)
-    rows = [row for rows in await asyncio.gather(*map(context.visible_rows, kinds)) for row in rows if row.resource]
+    query = context.parse_query(ListQuery)
+    rows = [row for rows in await asyncio.gather(*map(context.visible_rows, KINDS)) for row in rows if row.resource]
     return await asyncio.to_thread(Timeline(rows, datetime.now(UTC)).page, query)
 
 

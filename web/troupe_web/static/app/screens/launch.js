@@ -79,7 +79,7 @@ function graphNode(launch, step) {
   const state = ui.stateOf(within.find((one) => one.reason === "WaitingForApproval") ?? step);
   const time = (step.completionTime || !launch.isDeleted) && elapsed(step.startTime, step.completionTime);
   const size = step.workflow && pluralize(within.filter((one) => !one.workflow && !one.pauseOf).length, "step");
-  const note = [state, size, step.phase === "Skipped" ? step.message : time].filter(Boolean).join(" · ");
+  const note = [state, step.phase === "Skipped" ? step.message : size ?? time].filter(Boolean).join(" · ");
   return { ...step, state, note, href: linkTo("launches", launch, { step: step.name }) };
 }
 

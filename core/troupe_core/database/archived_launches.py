@@ -13,7 +13,7 @@ from troupe_core.api.launch import Decision, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import Row
-from troupe_core.launching.plan import ancestors_of
+from troupe_core.launching.step_graph import ancestors_of
 
 
 class ArchivedLaunch(Row):

@@ -8,8 +8,8 @@ from troupe_cli.launches.steps import local_message
 from troupe_cli.launches.values import describe_allowed
 from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
-from troupe_core.api.launch import Launch, LaunchSpec
-from troupe_core.api.states import Reason
+from troupe_core.api.launch import Launch, LaunchSpec, LaunchStatus
+from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.client.template_folders import folder_of
 from troupe_core.values.durations import format_duration
@@ -66,11 +66,17 @@ def describe_template(template: Template) -> None:
         )
 
 
+def _format_time_taken(status: LaunchStatus) -> str | None:
+    """Nothing has taken any time while a start time or a maintenance window holds it, which may last for weeks."""
+    is_held_at_start = status.hold and status.phase == Phase.PENDING
+    return None if is_held_at_start else render.format_elapsed(status.start_time, status.completion_time)
+
+
 def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
     rows = (
         (
             *(one.namespace, one.name, render.format_phase(one.status.phase), one.spec.by),
-            render.format_elapsed(one.status.start_time, one.status.completion_time),
+            _format_time_taken(one.status),
             *(
                 render.format_elapsed(one.metadata.creation_timestamp),
                 render.fit_to_terminal(local_message(one.status), beside=75),
@@ -111,7 +117,7 @@ def describe(launch: Launch) -> None:
             "Phase": render.format_phase(status.phase),
             "Message": local_message(status) or render.NO_STATUS_YET,
             "Started": render.format_time(status.start_time),
-            "Duration": render.format_elapsed(status.start_time, status.completion_time),
+            "Duration": _format_time_taken(status),
             "Outputs": status.outputs and _to_json(status.outputs),
         }
     )

@@ -25,9 +25,14 @@ export function AbortButton({ plural, resource, warning }) {
   return resource.can.abort && html`<button data-key="abort" onClick=${() => openDialog(dialog)}>Abort</button>`;
 }
 
+// Nothing has taken any time while a start time or a maintenance window holds it, which may last for weeks.
+export const timeTaken = ({ phase, reason, startTime, completionTime }) =>
+  !(phase === "Pending" && ["WaitingForStartTime", "OutsideWindow"].includes(reason)) &&
+  elapsed(startTime, completionTime);
+
 // Shows the title, the message and the facts. The status of a resource that was deleted before it ended is out of date.
 export function Summary({ resource, kind, state, buttons, facts }) {
-  const { name, message, isDeleted, startTime, completionTime } = resource;
+  const { name, message, isDeleted, completionTime } = resource;
   const isOutdated = isDeleted && !completionTime;
   const note = isOutdated
     ? "It had not finished, and this is its last known state."
@@ -36,6 +41,6 @@ export function Summary({ resource, kind, state, buttons, facts }) {
     <${ui.Title} name=${name} state=${isOutdated ? "Deleted" : state} buttons=${buttons} />
     ${isDeleted && html`<p class="notice" role="status">This ${kind} has been deleted. ${note}</p>`}
     ${!isOutdated && html`<p class="message">${toSentence(message)}</p>`}
-    <${ui.Facts} facts=${{ ...facts, Took: !isOutdated && elapsed(startTime, completionTime) }} />
+    <${ui.Facts} facts=${{ ...facts, Took: !isOutdated && timeTaken(resource) }} />
   `;
 }

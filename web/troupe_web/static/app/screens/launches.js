@@ -1,10 +1,10 @@
 // The Launches screen: a searchable list of Launches, each of which is one run of a Template.
 
-import { elapsed } from "../format.js";
 import { html } from "../html.js";
 import * as ui from "../parts/widgets.js";
 import { usePoll } from "../polling.js";
 import { ZonedTime } from "../zoned_time.js";
+import { timeTaken } from "./job_or_launch.js";
 
 const POLL_MS = 1500;
 const COLUMNS = {
@@ -17,7 +17,7 @@ const COLUMNS = {
       ${row.startAt && !row.completionTime && html`<div>Start time: <${ZonedTime} time=${row.startAt} /></div>`}
     `,
   By: (row) => row.by,
-  Took: (row) => elapsed(row.startTime, row.completionTime),
+  Took: timeTaken,
   Launched: (row) => html`<${ui.RelativeTime} time=${row.created} />`,
 };
 

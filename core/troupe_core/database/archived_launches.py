@@ -13,7 +13,7 @@ from troupe_core.api.launch import Decision, LaunchStatus, StepStatus
 from troupe_core.api.states import Reason
 from troupe_core.database.connection import Database
 from troupe_core.database.rows import Row
-from troupe_core.launching.step_graph import ancestors_of
+from troupe_core.launching.step_graph import ancestors_of, parents_of
 
 
 class ArchivedLaunch(Row):
@@ -56,9 +56,9 @@ class ArchivedLaunch(Row):
         names: list[str] = []
         for step in (step for step in self.steps if step.uid in job_uids):
             earlier = {one.name for one in ancestors_of(step, self._all_steps)}
+            own = {one.name for one in (step, *parents_of(step, self._all_steps))}
             for one in self.steps:
-                is_its_workflow = one.workflow and step.name.startswith(f"{one.name}.")
-                is_own = is_its_workflow or step.name in (one.name, one.pause_of)
+                is_own = one.name in own or one.pause_of == step.name
                 if is_own or (one.name in earlier and _was_decided_before(one, step)):
                     names += _list_names_if_granted(one)
         return [*dict.fromkeys(names)]

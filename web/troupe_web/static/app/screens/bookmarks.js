@@ -1,7 +1,9 @@
 // Remembers a user's favourite and recently launched Templates.
 //
 // The console has no accounts and no database, so they are in the browser's localStorage, under the user's name.
+// `troupe ui` also saves them in a file, from which its next start begins.
 
+import { callApi } from "../api.js";
 import { html, useEffect, useState } from "../html.js";
 import { useUser } from "../parts/widgets.js";
 
@@ -12,8 +14,10 @@ const MAX_RECENT = 6;
 export const keyOf = ({ namespace, name }) => `${namespace}/${name}`;
 
 export function useBookmarks() {
-  const storageKey = JSON.stringify(["templates", useUser().user]);
-  const load = () => ({ favourites: [], recent: [], ...JSON.parse(localStorage.getItem(storageKey)) });
+  const { user, isConsoleUser, bookmarks: fromFile } = useUser();
+  // Each start of `troupe ui` has its own path, so what an earlier one left on this port cannot hide the file.
+  const storageKey = JSON.stringify(["templates", user, location.pathname]);
+  const load = () => ({ favourites: [], recent: [], ...(JSON.parse(localStorage.getItem(storageKey)) ?? fromFile) });
   const [, render] = useState();
   // The event reports a change that another tab has made.
   useEffect(() => (addEventListener("storage", render), () => removeEventListener("storage", render)), []);
@@ -22,6 +26,8 @@ export function useBookmarks() {
     const key = keyOf(template), saved = load(), others = saved[list].filter((one) => one !== key);
     const changed = { ...saved, [list]: isListed ? [key, ...others].slice(0, most) : others };
     localStorage.setItem(storageKey, JSON.stringify(changed));
+    // The page reports an outage elsewhere, and the next change saves this one too.
+    if (!isConsoleUser) callApi("bookmarks", {}, { body: changed }).catch(() => null);
     render(changed);
   }
   return {

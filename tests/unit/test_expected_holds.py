@@ -69,6 +69,14 @@ def test_an_invalid_window_holds_and_none_holds_check_mode(cluster):
     assert holds(cluster, NOON) == []
 
 
+def test_a_default_chooses_check_mode_only_while_its_parameter_applies(cluster):
+    dry = {"name": "dry", "type": "boolean", "as": "check", "default": True}
+    declared = [{"name": "risky", "type": "boolean"}, dry | {"onlyIf": {"parameter": "risky", "in": [True]}}]
+    add(cluster, labelled("it", parameters=declared), freeze=FREEZE)
+    assert holds(cluster, NOON, risky=True) == []
+    assert holds(cluster, NOON, risky=False) == [("freeze", "2127-03-09T00:00:00Z")]
+
+
 @pytest.mark.parametrize(
     ("steps", "expected"),
     [

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from troupe_core.api.holds import Hold
 from troupe_core.api.maintenance_window import MaintenanceWindowSpec
 from troupe_core.api.template import Template
+from troupe_core.api.template_windows import CoveredJob
+from troupe_core.launching.parameters import Values, fill_defaults
 from troupe_core.schedules.windows import find_hold
 
 
@@ -20,18 +22,22 @@ class ExpectedHold(NamedTuple):
         return f"{self.subject} {self.hold.describe()}{late}"
 
 
-def expect_holds(template: Template, values: dict[str, Any], spec: dict[str, Any]) -> list[ExpectedHold]:
+def list_covered_jobs(template: Template, given: Values) -> list[CoveredJob]:
+    """Returns the Jobs that a window selects, without those that these values would run in check mode."""
+    jobs = template.status.windows.jobs if template.status.windows else []
+    values = fill_defaults(template.parameters, given, template.found_choices) if template.is_launchable else given
+    return [job for job in jobs if not values.get(job.check_parameter or "", job.check)]
+
+
+def expect_holds(template: Template, values: Values, spec: dict[str, Any]) -> list[ExpectedHold]:
     """Returns each distinct hold that the Template's Jobs would meet. `spec` has the timing fields of the Launch."""
     if not (windows := template.status.windows) or spec.get("overrideWindows"):
         return []
     specs = {name: MaintenanceWindowSpec.model_validate(one) for name, one in windows.specs.items()}
     at = datetime.fromisoformat(spec["startAt"]) if spec.get("startAt") else datetime.now(UTC)
     deadline, found = spec.get("startingDeadlineSeconds"), list[ExpectedHold]()
-    defaults = {name: one.default for name, one in template.parameters.items() if one.default is not None}
-    for job in sorted(windows.jobs, key=lambda one: bool(one.later)):
-        hold = (
-            None if (defaults | values).get(job.check_parameter or "", job.check) else find_hold(specs, job.labels, at)
-        )
+    for job in sorted(list_covered_jobs(template, values), key=lambda one: bool(one.later)):
+        hold = find_hold(specs, job.labels, at)
         if not hold or any(one.hold == hold for one in found):
             continue
         subject = f"the step '{job.step}' would be" if job.step else "it would be"

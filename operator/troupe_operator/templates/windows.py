@@ -29,7 +29,9 @@ def _list_jobs(
     if job := template.spec.job:
         here.check = job.check or None
         if chooser := next((one for one in template.parameters.values() if one.use == "check"), None):
-            here.check = fixed.get(chooser.name, job.check if chooser.default is None else chooser.default) or None
+            # The default of a parameter with a condition may not apply, and the Job would then be held after all.
+            default = job.check if chooser.default is None or chooser.only_if else chooser.default
+            here.check = fixed.get(chooser.name, default) or None
             here.check_parameter = None if chooser.name in fixed else chooser.name
         yield here
     for step in (steps := template.spec.steps or []):

@@ -16,6 +16,7 @@ from troupe_core.launching.parameters.dependencies import (
     describe_condition,
     describe_field,
     enforced_choices,
+    fill_defaults,
     is_always_required,
     resolve_fields,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "describe_condition",
     "describe_field",
     "enforced_choices",
+    "fill_defaults",
     "find_combination_problems",
     "find_declaration_problems",
     "find_excess",

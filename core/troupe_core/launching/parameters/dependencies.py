@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from troupe_core.api.parameter import Found, Parameter, all_choices
 from troupe_core.launching.parameters.rules import describe_allowed, find_problem
-from troupe_core.launching.parameters.value_types import Values, item_type, parse_value
+from troupe_core.launching.parameters.value_types import Values, has_type, item_type, parse_value
 from troupe_core.values.phrases import some_of
 
 Declared = Mapping[str, Parameter]
@@ -126,6 +126,17 @@ def resolve_fields(declared: Declared, given: Values, found: FoundByName) -> Ite
             problem = problem and _note_dependency(parameter, problem)
         values[name] = None if problem else value
         yield Field(parameter, choices, is_applicable, values[name], problem)
+
+
+def fill_defaults(declared: Declared, given: Values, found: FoundByName) -> Values:
+    """Returns the given value or the default of each parameter that applies. It checks only types, so it is cheap."""
+    values: Values = {}
+    for name in declared:
+        parameter, _, is_applicable = rules_for(declared, name, values, found)
+        value = parameter.default if given.get(name) is None else given[name]
+        if is_applicable and has_type(parameter.type, value):
+            values[name] = value
+    return values
 
 
 def is_always_required(declared: Declared, name: str) -> bool:

@@ -65,6 +65,10 @@ def test_the_command_asks_for_a_path_until_it_can_read_one(cluster, tmp_path):
     assert "No such file" in result.stderr
 
 
+def test_two_files_cannot_share_standard_input(cluster):
+    assert "only one --from-file" in refusal(cluster, "launch", "it", "--from-file=data=-", "--from-file=more=-")
+
+
 def test_files_past_the_limit_are_refused_before_anything_is_created(cluster, tmp_path):
     (half := tmp_path / "half").write_bytes(bytes(MAX_FILES_BYTES // 2 + 1))
     assert "larger than 256 KiB" in refusal(cluster, "launch", "it", "--from-file", "data=/dev/zero")

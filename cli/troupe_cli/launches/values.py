@@ -90,8 +90,11 @@ def parse_flags(template: Template, arguments: Iterable[str], files: Iterable[st
         if parameter.type == "file":
             raise CommandError(f"the parameter '{parameter.name}' is a file: use --from-file {parameter.name}=PATH")
         found.append((parameter, _parse_text(parameter, text)))
-    for parameter, path in _split_arguments(template, files, "--from-file KEY=PATH"):
-        found.append((parameter, _read_from_file(parameter, path)))
+    paths = [*_split_arguments(template, files, "--from-file KEY=PATH")]
+    # A second reader of a pipe would get nothing, and an empty file is a valid value.
+    if sum(path in ("-", "/dev/stdin") for _, path in paths) > 1:
+        raise CommandError("only one --from-file can read standard input")
+    found += [(parameter, _read_from_file(parameter, path)) for parameter, path in paths]
     values: Values = {}
     for parameter, value in found:
         if parameter.name in values and parameter.type != "list":

@@ -99,6 +99,13 @@ function findEmptyHostsField(fields, values) {
   return !isNarrowed && fields.find(({ name, choosesHosts }) => choosesHosts && !values[name]?.length);
 }
 
+// Returns the name, and those of the fields that depend on it directly or through others. Those always come later.
+function withDependents(fields, name) {
+  const names = new Set([name]);
+  for (const field of fields) if (field.dependsOn.some((other) => names.has(other))) names.add(field.name);
+  return names;
+}
+
 function Fields({ template, fields, entered, values, draft, submission }) {
   const source = hostSource(template, values), { errors } = submission;
   // Another value of an earlier field can change the Inventory too, so the list of hosts is what is watched here.
@@ -113,7 +120,7 @@ function Fields({ template, fields, entered, values, draft, submission }) {
     const onLeave = () => Object.hasOwn(entered, name) && submission.checkField(name);
     function onChange(value) {
       draft.change((last) => ({ entered: { ...last.entered, [name]: value } }));
-      for (const one of fields) if (one === field || one.dependsOn.includes(name)) submission.setError(one.name);
+      for (const affected of withDependents(template.fields, name)) submission.setError(affected);
     }
     return html`<${Field} key=${name} value=${values[name]} ...${{ field, source, problem, onLeave, onChange }} />`;
   });

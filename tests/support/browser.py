@@ -17,7 +17,8 @@ expect.set_options(timeout=60_000)
 def served(stack, *arguments):
     """Runs `troupe ui`, and yields its process, whose `link` is the one-time link that it has printed."""
     argv = [tools.program("troupe"), "ui", "--no-browser", *map(str, arguments)]
-    with subprocess.Popen(argv, env=stack.user_env, stdout=subprocess.PIPE, text=True) as ui:
+    env = stack.user_env | {"XDG_STATE_HOME": str(stack.folder / "user-state")}
+    with subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, text=True) as ui:
         try:
             ui.link = ui.stdout.readline().strip()
             yield ui

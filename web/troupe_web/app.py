@@ -22,6 +22,7 @@ from troupe_web.context import RequestContext
 from troupe_web.screens import (
     archive,
     artifacts,
+    bookmarks,
     header,
     inventories,
     jobs,
@@ -82,6 +83,7 @@ GET_ROUTES: dict[str, ApiHandler] = {
     f"archive/{NAMESPACE}/hosts": archive.list_hosts,
 }
 POST_ROUTES: dict[str, ApiHandler] = {
+    "bookmarks": bookmarks.save_bookmarks,
     f"jobs/{RESOURCE}/abort": jobs.abort_job,
     f"jobs/{RESOURCE}/resume": jobs.resume_job,
     f"jobs/{RESOURCE}/continue": jobs.continue_rollout,

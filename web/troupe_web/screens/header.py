@@ -12,7 +12,7 @@ from troupe_core.api.maintenance_window import MaintenanceWindow
 from troupe_core.api.runner import Runner
 from troupe_core.kube.client import ApiError
 from troupe_web.context import RequestContext
-from troupe_web.screens import launches
+from troupe_web.screens import bookmarks, launches
 
 PROBE_TIMEOUT_SECONDS = 4
 COUNT_TIMEOUT_SECONDS = 0.5
@@ -60,4 +60,5 @@ async def describe_user(context: RequestContext) -> object:
         "sees": dict(zip(plurals, listable, strict=True)),
         "mayLaunch": any([await one.may("create", Launch.plural) for one in per_namespace]),
         "approvals": approvals,
+        "bookmarks": bookmarks.load_bookmarks(viewer),
     }

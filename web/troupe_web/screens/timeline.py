@@ -14,6 +14,7 @@ from troupe_core.api.maintenance_window import MaintenanceWindow, MaintenanceWin
 from troupe_core.api.resource import AnyResource, Body
 from troupe_core.api.states import Reason
 from troupe_core.api.template import Template
+from troupe_core.client.launch_holds import list_covered_jobs
 from troupe_core.runtime.errors import NotUsableError
 from troupe_core.schedules.parsing import parse_schedule
 from troupe_core.schedules.schedule import Schedule
@@ -156,8 +157,6 @@ class Timeline:
         template = self._templates.get(f"{namespace}/{launch.template_ref.name}")
         if not (template and (covered := template.status.windows)):
             return {}, []
-        defaults = {name: one.default for name, one in template.parameters.items() if one.default is not None}
-        values = defaults | (launch.parameters or {})
-        jobs = (job for job in covered.jobs if not (job.later or values.get(job.check_parameter or "", job.check)))
+        jobs = (job for job in list_covered_jobs(template, launch.parameters or {}) if not job.later)
         specs = {name: MaintenanceWindowSpec.model_validate(spec) for name, spec in covered.specs.items()}
         return specs, [job.labels for job in jobs]

@@ -275,7 +275,7 @@ def test_an_approver_starts_on_the_inbox_sees_parameter_titles_and_gets_a_confir
 
         visit(page, f"launches/{team.namespace}/{second}")
         expect(page.get_by_label("Parameters")).to_have_text("Number of workers9")
-        expect(page.get_by_text("Only one Launch of this Template runs at a time")).to_be_visible()
+        expect(page.get_by_text(f"runs only one Launch at a time, so it waits for '{first}'")).to_be_visible()
         page.get_by_role("button", name="Abort").click()
         expect(page.get_by_role("dialog")).to_contain_text("Nothing has started yet")
         confirm(page, "Abort")

@@ -130,8 +130,8 @@ A Job that is queued:
     details: scheduling.md#order
   WaitingForLock:
     meaning: >-
-      Another Job holds one of the `locks` or is ahead in the queue for it, or another Launch of the same `exclusive`
-      Template has not ended.
+      Another Job holds one of the `locks` or is ahead in the queue for it, or other Launches have reached the
+      Template's `maxConcurrent` or `exclusive` limit.
     action: >-
       The message names the other Job or Launch. Wait for it to end, or stop it with `troupe abort`.
     details: scheduling.md#locks

@@ -62,15 +62,27 @@ def select_matching(hook: Webhook, found: list[WebhookEvent]) -> tuple[list[Webh
     return [one for one in found if not any(mismatches(one))], "; ".join(mismatches(found[0]))
 
 
+def _find_needed(template: Template, values: Values) -> set[str]:
+    """Returns the parameters without which the Launch would do more or something else than the sender meant."""
+    declared = template.parameters
+    needed = {name for name, one in declared.items() if one.use not in ("var", "ref", "diff", "verbosity")}
+    for name in reversed(declared):
+        needed.update(declared[name].depends_on if name in needed else ())
+    needed |= {name for name, one in declared.items() if one.is_required}
+    if template.is_launchable and any(declared[name].depends_on for name in needed & declared.keys()):
+        fields = parameters.resolve_fields(declared, values, template.found_choices)
+        needed -= {field.parameter.name for field in fields if not field.applies}
+    return needed
+
+
 def parameter_values(template: Template, hook: Webhook, event: WebhookEvent) -> Values:
-    values = {}
-    for name, pointer in (hook.parameters or {}).items():
-        parameter, value = template.parameters.get(name), resolve(event.body, pointer)
-        if value is not None:
-            values[name] = parameters.convert_value(parameter.type, value) if parameter else value
-        # Without a value for one of these, the Launch would do more or something else than the sender meant.
-        elif parameter and (parameter.is_required or parameter.use not in ("var", "ref", "diff", "verbosity")):
-            raise parameters.invalid_parameters(f"the body has nothing at {pointer}, for the parameter '{name}'")
+    declared, pointers, values = template.parameters, hook.parameters or {}, {}
+    for name, pointer in pointers.items():
+        if (value := resolve(event.body, pointer)) is not None:
+            values[name] = parameters.convert_value(declared[name].type, value) if name in declared else value
+    if (lacking := pointers.keys() - values.keys()) and (needed := lacking & _find_needed(template, values)):
+        name = min(needed, key=list(pointers).index)
+        raise parameters.invalid_parameters(f"the body has nothing at {pointers[name]}, for the parameter '{name}'")
     return values
 
 

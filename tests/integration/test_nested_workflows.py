@@ -1,5 +1,7 @@
 """Follows one release through a nested workflow, with a real operator and RTE, using the features of Launches together."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.support.launching import phases, step
@@ -44,6 +46,8 @@ def test_a_nested_rollout_is_approved_held_continued_rolled_back_and_resumed_at_
     create_templates(team, git, marks)
     team.create("MaintenanceWindow", "always", spec=window_spec("Deny", OPEN, frozen="always"))
     team.create("MaintenanceWindow", "nights", spec=window_spec("Allow", CLOSED, env="production"))
+    for window in ("always", "nights"):
+        team.wait(window, "maintenancewindows", conditions=bool)
     first = team.launch("release", metadata={"labels": {"env": "mine"}})
     request = team.wait_for_approval_request(first, "eu.region")["approval"]
     shown = [request[field] for field in ("instructions", "outputs", "withheldOutputs")]
@@ -69,3 +73,11 @@ def test_a_nested_rollout_is_approved_held_continued_rolled_back_and_resumed_at_
     kim.decide(second, "eu.patch.continue", approve=False)
     assert team.outcome(second)["reason"] == "Rejected"
     assert marks.read_text().splitlines() == ["broken a", "broken b", "back", "fixed a", "back"]
+
+
+def test_a_timed_launch_starts_no_job_before_its_time_and_passes_its_deadline_on(team):
+    start_at = f"{datetime.now(UTC) + timedelta(seconds=3):%Y-%m-%dT%H:%M:%SZ}"
+    name = team.launch(team.template(), startAt=start_at, startingDeadlineSeconds=86400)
+    assert team.outcome(name)["phase"] == "Succeeded"
+    (job,) = team.jobs_of(name)
+    assert job["metadata"]["creationTimestamp"] >= start_at and job["spec"]["startingDeadlineSeconds"] == 86400

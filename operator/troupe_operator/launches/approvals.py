@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from troupe_core.api.launch_steps import SKIPPED, ApprovalStatus, RecordedInputs, StepStatus
 from troupe_core.api.states import FINAL_PHASES, Phase, Reason
-from troupe_core.api.template import Approval
+from troupe_core.api.template import Approval, JobApproval
 from troupe_core.kube.policy import MISSING_FOR_LAUNCHES
 from troupe_core.launching.plan import Draft
 from troupe_core.launching.step_graph import ancestors_of, parents_of
@@ -45,7 +45,7 @@ def apply_decisions(state: FlowState, step: StepStatus, request: ApprovalStatus)
             step.reason, step.message = Reason.APPROVED, f"approved by {', '.join(one.by for one in own)}"
 
 
-def prepare_and_ask(state: FlowState, step: StepStatus, approval: Approval) -> bool:
+def prepare_and_ask(state: FlowState, step: StepStatus, approval: JobApproval) -> bool:
     """Records the inputs, and then asks for an approval that needs no preview. Returns whether they are recorded."""
     if step.approval or step.preview:
         return True
@@ -100,7 +100,7 @@ def advance_pause(state: FlowState, pause: StepStatus, rollout: StepStatus) -> N
 
 def find_refused_pause(step: StepStatus, steps: list[StepStatus]) -> StepStatus | None:
     """Returns the approval step of this step's rollout if it has failed, so that the rollout must not go on."""
-    return next((one for one in steps if one.pause_of == step.name and one.phase == Phase.FAILED), None)
+    return next((one for one in steps if one.pause_of == step.name and one.phase == "Failed"), None)
 
 
 def ask_ahead(draft: Draft) -> None:

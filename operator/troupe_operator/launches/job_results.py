@@ -75,7 +75,7 @@ def _update_from_job(state: FlowState, step: StepStatus, observed: ObservedJob) 
         step.message = "none of the chosen hosts is in its inventory, its limit and a play"
     if status.reason == Reason.ROLLOUT_PAUSED:  # The Job's own message advises a command that a step does not obey.
         step.message = "its canary waves have succeeded, and the other hosts wait for approval"
-    if step.phase == Phase.ABORTED and (refused := approvals.find_refused_pause(step, state.steps)):
+    if step.phase == "Aborted" and (refused := approvals.find_refused_pause(step, state.steps)):
         state.end(step, "Failed", refused.reason, f"its rollout stopped after the canary waves: {refused.message}")
     previewed = step.preview and step.preview.hosts and step.preview.hosts.total
     if step.has_succeeded and (

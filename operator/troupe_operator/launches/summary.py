@@ -65,7 +65,7 @@ def summarize(launch: Launch, plan: Plan | None, steps: list[StepStatus]) -> Sum
     if not (current := find_current_step(steps)):
         return sum_up_finished(plan, steps, is_aborted=launch.spec.abort)
     # A Job that a window holds before its first run is still `Pending`, and so is a Launch that has only such Jobs.
-    begun = [step for step in steps if step.template and not (step.hold and step.phase == Phase.PENDING)]
+    begun = [step for step in steps if step.template and not (step.hold and step.phase == "Pending")]
     phase = Phase.RUNNING if has_started(begun) else Phase.PENDING
     if launch.spec.abort:
         return Summary(phase, Reason.ABORTING, "waiting for its Jobs to end")

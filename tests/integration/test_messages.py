@@ -86,13 +86,14 @@ def test_a_check_mode_cronjob_is_a_drift_alarm(pool):
 def test_a_launch_is_reported_once_and_its_approval_message_says_how_to_decide(pool):
     team = Team(pool, pool.user_env)
     work = team.template(shell("exit {{ code }}", name="Deploy"), parameters=[{"name": "code"}])
-    steps = [step("go", None), step("deploy", work, "go")]
+    steps = [step("go", None, approval={"instructions": "Check the ticket."}), step("deploy", work, "go")]
     flow = team.template(steps=steps, parameters=[{"name": "code"}])
     approver = team.approver("oncall")
     for code, ending in (("1", "launch.failed"), ("0", "launch.changed")):
         name = team.launch(flow, {"code": code})
         asking = pool.inbox.next(name, "launch.approval_needed", "/all")
         assert (asking["step"], asking["by"], asking["parameters"]) == ("go", "owner", {"code": code})
+        assert asking["approval"]["instructions"] == "Check the ticket."
         approver.troupe(*asking["command"].split()[1:])
         told = pool.inbox.next(name, ending, "/all")
         assert [one["type"] for one in pool.inbox.about(name, "/all")] == [

@@ -112,7 +112,7 @@ class WindowController(Component):
         if not await self._store.set_status(window, status):
             return 0
         next_change = status.next_close_time if status.open else status.next_open_time
-        return next_change and (next_change - datetime.now(UTC)).total_seconds()
+        return (next_change - datetime.now(UTC)).total_seconds() if next_change else None
 
     async def _list(self, namespace: str | None) -> tuple[list[MaintenanceWindow], int]:
         """Returns the windows as they are now, and the resourceVersion of that list."""

@@ -11,6 +11,7 @@ import lzma
 import os
 import random
 import tarfile
+import time
 import tracemalloc
 import zipfile
 
@@ -25,6 +26,7 @@ from troupe_core.client.logs import AuthorizedLog
 from troupe_core.protocol import link
 from troupe_core.runtime.errors import DeclinedError
 from troupe_core.values.artifact_names import RunFile, assign_paths, find_name_problem
+from troupe_engine.checkpoints import files as checkpoints
 from troupe_engine.masking import Masker
 from troupe_rte.output import artifacts, secret_search
 from troupe_rte.output.secret_search import CHUNK_BYTES, SecretSearch, WithheldError
@@ -189,6 +191,40 @@ def test_memory_does_not_grow_with_a_files_size(folder, tmp_path):
         assert collect(tmp_path)[0]["large.gz"] > 20 * 2**20 > 12 * 2**20 > tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+@pytest.fixture
+def written(folder, tmp_path, monkeypatch):
+    """Collects the workspace's files for checkpoints, with room for 100 bytes."""
+    monkeypatch.setattr(checkpoints, "MAX_BYTES", 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: 0)  # The file system's clock may lag behind the system's.
+        return checkpoints.WrittenFiles(str(tmp_path))
+
+
+def test_a_retry_does_not_store_the_earlier_version_of_a_file_that_has_grown_too_large(written, folder, tmp_path):
+    for name in ("grown", "kept"):
+        (folder / name).write_text("first")
+    first = written.collect()
+    ctime = (folder / "grown").stat().st_ctime_ns
+    while (folder / "grown").stat().st_ctime_ns == ctime:
+        (folder / "grown").write_bytes(bytes(101))
+    (folder / "large").write_bytes(bytes(101))
+    second = written.collect(are_artifacts_optional=True)
+    assert (first["lost"], second["lost"]) == (None, None)
+    for name, entry in [*first["files"].items(), *second["files"].items()]:
+        checkpoints.restore_file(str(tmp_path / "retry"), name, *entry)
+    assert (tmp_path / "retry/artifacts/grown").read_text() == "first"
+    assert collect(tmp_path / "retry")[0] == {"kept": 5}
+
+
+def test_the_artifacts_of_the_last_play_take_no_room_from_the_files_that_a_retry_needs(written, folder, tmp_path):
+    (folder / "report").write_bytes(bytes(90))
+    assert written.collect(are_artifacts_optional=True)["files"]["artifacts/report"][1] == bytes(90)
+    (tmp_path / "tmp").mkdir()
+    (tmp_path / "tmp/needed").write_bytes(bytes(90))
+    found = written.collect(are_artifacts_optional=True)
+    assert (list(found["files"]), found["lost"]) == (["tmp/needed"], None)
 
 
 def test_a_name_gets_a_label_only_if_several_runs_have_left_it():

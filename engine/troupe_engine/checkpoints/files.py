@@ -23,6 +23,9 @@ ARTIFACTS_FOLDER = "artifacts"
 # A restored artifact that is not text gets this modification time, and the RTE does not store a file that still has it.
 # The earlier run may have withheld the file for a secret, and a checkpoint passes on only the secrets in its text.
 RESTORED_MTIME = 1_000_000_007
+# This entry stands for an artifact that was too large. An earlier version of it gets RESTORED_MTIME too, because a
+# retry would otherwise store that version as the latest.
+LEFT_OUT = 0, b""
 
 
 class WrittenFiles:
@@ -31,7 +34,7 @@ class WrittenFiles:
     def __init__(self, workspace: str) -> None:
         self._workspace, self._started = workspace, time.time()
         self._collected_ctimes: dict[str, int] = {}
-        self._bytes_left = MAX_BYTES
+        self._bytes_left, self._optional_bytes = MAX_BYTES, 0
         self._artifacts = os.path.join(workspace, ARTIFACTS_FOLDER, "")
 
     def _find_changed(self) -> Iterator[tuple[str, os.stat_result]]:
@@ -57,15 +60,20 @@ class WrittenFiles:
     def collect(self, *, are_artifacts_optional: bool = False) -> FilesCheckpoint | None:
         """Returns the files that have changed since the last call, or None if there are none.
 
-        With `are_artifacts_optional`, an artifact that is too large is left out and does not count as lost.
+        With `are_artifacts_optional`, artifacts take no room from other files, and one that does not fit is left out
+        and does not count as lost.
         """
         found = FilesCheckpoint(kind="files", files={}, lost=None)
         for path, info in self._find_changed():
             self._collected_ctimes[path], name = info.st_ctime_ns, os.path.relpath(path, self._workspace)
             is_artifact = path.startswith(self._artifacts)
-            if is_artifact and are_artifacts_optional and info.st_size > self._bytes_left:
+            if not (is_artifact and are_artifacts_optional):
+                self._bytes_left -= info.st_size
+            elif self._optional_bytes + info.st_size <= self._bytes_left:
+                self._optional_bytes += info.st_size
+            else:
+                found["files"][name] = LEFT_OUT
                 continue
-            self._bytes_left -= info.st_size
             try:
                 if is_artifact and stat.S_ISDIR(info.st_mode) and not os.listdir(path):
                     found["files"][name] = info.st_mode, b""
@@ -83,7 +91,12 @@ class WrittenFiles:
 
 def restore_file(workspace: str, name: str, mode: int, content: bytes) -> None:
     """Writes one entry of a `FilesCheckpoint` into this run's workspace."""
-    os.makedirs(os.path.dirname(path := os.path.join(workspace, name)), exist_ok=True)
+    path = os.path.join(workspace, name)
+    if (mode, content) == LEFT_OUT:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            os.utime(path, (RESTORED_MTIME, RESTORED_MTIME), follow_symlinks=False)
+        return
+    os.makedirs(os.path.dirname(path), exist_ok=True)
     with contextlib.suppress(FileNotFoundError, IsADirectoryError):
         os.unlink(path)
     if stat.S_ISDIR(mode):

@@ -108,7 +108,7 @@ def test_slices_and_retries_continue_from_earlier_files_and_lose_none(playbook_r
     } | {f"hosts/{host}": f"{host}\n".encode() for host in "abc"}
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_slices_are_refused_if_a_later_play_on_localhost_would_lack_their_files(playbook_runner):
     record = in_folder("echo {{ inventory_hostname }} >{{ inventory_hostname }}.txt")
     plays = play("web", record), play("localhost", in_folder("cat *.txt >all"))

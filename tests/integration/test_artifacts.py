@@ -156,3 +156,22 @@ def test_files_come_from_an_execution_environment_and_are_in_a_backup(stack, tmp
     restore(stack, dump)
     until(lambda: stack.troupe("artifacts", name, "-d", tmp_path / "saved").returncode == 0, "the download")
     assert (tmp_path / "saved/large").read_bytes() == LARGE
+
+
+@pytest.mark.endurance
+def test_files_wait_out_an_outage_of_the_database_also_if_they_fill_the_spool(fragile, tmp_path):
+    fragile.start(RTE_SPOOL_SIZE="1Mi")
+    (tmp_path / "large").write_bytes(LARGE)
+    gate = BlockingTask(tmp_path)
+    name = fragile.job(gate.task, shell(f"cp {tmp_path}/large {{{{ troupe_artifacts }}}}"))
+    gate.reached()
+    fragile.address.close()
+    gate.open()
+    until(
+        lambda: sum(path.stat().st_size for path in fragile.state.glob("*/spool-v1/*/*.events")) > 2**20,
+        "the spool to be full",
+    )
+    fragile.address.listen()
+    fragile.succeeded(name)
+    until(lambda: fragile.troupe("artifacts", name, "-d", tmp_path / "saved").returncode == 0, "the download")
+    assert (tmp_path / "saved/large").read_bytes() == LARGE

@@ -33,7 +33,7 @@ BEGIN
     END IF;
 END $$;
 
--- Stores one `Progress` (protocol/link.py) of a running run: host results, a checkpoint, facts and the current task.
+-- Stores one `Progress` (protocol/link) of a running run: host results, a checkpoint, facts and the current task.
 CREATE OR REPLACE FUNCTION troupe_store_progress(p_run uuid, p_progress jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     r run;

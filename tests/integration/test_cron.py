@@ -165,6 +165,17 @@ def test_a_job_that_a_window_holds_stands_for_the_scheduled_times_that_pass_mean
     assert reason_of(reconcile(cluster, name)) == "Scheduled" and children(cluster, name) == [f"{name}-earlier"]
 
 
+def test_a_hold_that_ended_before_a_scheduled_time_does_not_stand_for_that_time(cluster):
+    cron_job = create_cron_job(cluster, "released", concurrencyPolicy="Allow")
+    earlier = cron_job.new_child({"name": "released-earlier"}, cron_job.actor)
+    cluster.api.call("POST", path("jobs", cluster.namespace), earlier)
+    # This is the status of a Job that an RTE has run while no operator was there to record it.
+    status = {"phase": "Pending", "reason": "OutsideWindow", "hold": {"window": "freeze", "until": LONG_AGO}}
+    cluster.api.call("PATCH", path("jobs", cluster.namespace, "released-earlier", "status"), {"status": status})
+    make_due(cluster, "released")
+    assert reason_of(reconcile(cluster, "released")) == "Scheduled" and len(children(cluster, "released")) == 2
+
+
 @pytest.mark.long
 def test_a_job_starts_when_its_scheduled_time_really_comes(pool):
     start_cron_job(pool, "minutely", schedule="* * * * *")

@@ -166,7 +166,7 @@ class CronJobController(Component):
             if cron_job.spec_error:
                 raise NotUsableError(Reason.INVALID_SPEC, cron_job.spec_error)
             await asyncio.to_thread(progress.locate, cron_job.spec, now)
-            held = next((child for child in active if is_held(child) and _was_scheduled(child, cron_job)), None)
+            held = next((one for one in active if is_held(one, progress.due) and _was_scheduled(one, cron_job)), None)
             if held:
                 progress.state = State(Reason.OUTSIDE_WINDOW, f"'{held.name}' has not started: {held.status.message}")
             elif not progress.upcoming:

@@ -81,8 +81,11 @@ def find_overdue(active: list[Child], due: datetime) -> Iterator[tuple[Child, st
             yield child, f"the {child.kind} '{child.name}' had not started by the next scheduled time: {why}"
 
 
-def is_held(child: Child) -> bool:
-    """Whether a maintenance window has so far kept the child from starting."""
+def is_held(child: Child, due: datetime | None) -> bool:
+    """Whether a maintenance window has kept the child from starting, at least until the scheduled time `due`."""
+    # RTEs start held Jobs without an operator, so after an outage the status may show a hold that has long ended.
+    if due and (hold := child.status.hold) and hold.until and hold.until < due:
+        return False
     return child.status.reason == Reason.OUTSIDE_WINDOW and not child.spec.abort and not _has_started(child)
 
 

@@ -315,6 +315,12 @@ def test_a_schedule_keeps_its_rule_and_zone_unless_it_could_never_run(tmp_path):
     assert "it matches no time" in imported.entry("never")
 
 
+@pytest.mark.parametrize(("rule", "cause"), [("", "it needs an RRULE"), ("{{ weekly }}", "`rrule` has Jinja")])
+def test_a_schedule_without_a_readable_rule_is_reported_with_one_cause(tmp_path, rule, cause):
+    entry = Import(tmp_path, export(job := template(), awx.schedule("Odd", job, rule))).entry("Odd")
+    assert cause in entry and entry.count("Why not") == 1
+
+
 def test_the_report_names_the_variable_that_a_lookup_would_have_set(tmp_path):
     files = awx.config("""build: "{{ lookup('file', playbook_dir) }}" """, extra_vars={"bucket": "b-{{ build }}"})
     assert "no plain-text value for `build`\n" in Import(tmp_path / "a", files).entry("Deploy")

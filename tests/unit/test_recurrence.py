@@ -145,7 +145,7 @@ def test_random_rules_have_the_times_that_dateutil_finds(count):
         ("DTSTART;TZID=Asia/Tokyo:20270101T000000", "is in Asia/Tokyo, but timeZone is Europe/Berlin"),
         ("RDATE;VALUE=PERIOD:20270101T000000/PT1H", "does not take 'VALUE=PERIOD'"),
         pytest.param("FREQ=DAILY " * 21, "more than 20 RRULE", id="many"),
-        pytest.param("FREQ=DAILY;COUNT=1 " * 5, "more than 4 lines with a COUNT", id="counts"),
+        pytest.param("FREQ=DAILY;COUNT=1 " * 13, "more than 12 lines with a COUNT", id="counts"),
         pytest.param("x" * 5000, "more than 4096 characters", id="long"),
     ],
 )

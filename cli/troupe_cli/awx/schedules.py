@@ -4,6 +4,7 @@ The CronJob is created suspended, so that AWX and Troupe do not both run the sch
 """
 
 import contextlib
+from zoneinfo import ZoneInfo
 
 from troupe_cli.awx.objects import AwxObject
 from troupe_cli.awx.surveys import PROMPT_FIELDS
@@ -12,7 +13,8 @@ from troupe_cli.awx.workflows import WorkflowConverter
 from troupe_core.api.resource import Body
 from troupe_core.launching import parameters
 from troupe_core.runtime.errors import NotUsableError, PermanentError
-from troupe_core.schedules.parsing import parse_schedule
+from troupe_core.schedules.recurrence import Recurrence
+from troupe_core.schedules.rrule_text import read_rule_set
 
 # Without a deadline, resuming the CronJob would catch up on its last scheduled time, which AWX has already run.
 DEADLINE_SECONDS = 300
@@ -25,10 +27,11 @@ def convert(templates: TemplateConverter, schedule: AwxObject, target: AwxObject
         notes.warn(f"it is not needed: every Job reads {target.title} anew")
         return
     try:
-        zone = parse_schedule(None, rule, "UTC").zone.key
+        zone = Recurrence(read_rule_set(rule, ZoneInfo("UTC"))).zone.key
     except NotUsableError as error:
         schedule.used_fields |= schedule.fields.keys()
-        notes.add_blocker(f"a CronJob would refuse it: {out.detector.mask(str(error))}")
+        if not schedule.errors:  # Otherwise the report already names the cause, such as Jinja in the rule.
+            notes.add_blocker(f"a CronJob would refuse it: {out.detector.mask(str(error))}")
         return
     launch = _build_launch(templates, schedule, target)
     notes.blockers |= schedule.errors

@@ -15,8 +15,9 @@ from troupe_core.schedules.rrule import DAY_MINUTES, FREQUENCIES, Rule
 from troupe_core.schedules.schedule import find_zone
 
 MAX_RULES = 20
-# A COUNT has to be followed through every year since the start, which takes far longer than any other part.
-MAX_COUNTS = 4
+# A COUNT has to be followed through every year since the start, which takes far longer than any other part. AWX's
+# form can give one to each of six rules and six exceptions.
+MAX_COUNTS = 12
 YEARS = range(1970, 2200)
 # A rule without DTSTART starts here. It is accepted only if the day makes no difference.
 DEFAULT_START = datetime.combine(date(2000, 1, 1), time())

@@ -24,26 +24,49 @@ nav:
       - concepts/overview.md
       - concepts/guarantees.md
       - concepts/security.md
-  - Guides:
+  - Guides to running playbooks:
       - guides/ssh-bastion.md
       - guides/projects-and-inventories.md
       - guides/ad-hoc-commands.md
-      - guides/nightly-patching.md
       - guides/ci-pipeline.md
+      - guides/download-reports.md
+      - guides/notification-wording.md
+      - guides/troubleshoot.md
+  - Guides to schedules and rollouts:
+      - guides/nightly-patching.md
+      - guides/patch-tuesday.md
+      - guides/change-freeze.md
+      - guides/canary-rollout.md
+      - guides/approve-now-run-later.md
+  - Guides to forms:
       - guides/help-desk-form.md
+      - guides/dependent-fields.md
+      - guides/pass-a-file.md
+      - guides/organise-templates.md
+  - Guides to workflows:
+      - guides/branch-on-outputs.md
+      - guides/nested-workflows.md
+      - guides/informed-approvals.md
+      - guides/resume-after-a-fix.md
+      - guides/limit-concurrent-launches.md
+  - Guides to administration:
       - guides/second-team.md
       - guides/dmz.md
       - guides/execution-environment.md
       - guides/move-from-awx.md
       - guides/awx-clients.md
+      - guides/audit-export.md
       - guides/upgrade.md
       - guides/backup-restore.md
-      - guides/troubleshoot.md
   - Reference:
       - reference/jobs.md
+      - reference/artifacts.md
       - reference/inventories.md
       - reference/scheduling.md
+      - reference/recurrence-rules.md
+      - reference/windows.md
       - reference/launches.md
+      - reference/parameters.md
       - reference/webhooks.md
       - reference/notifications.md
       - reference/history.md

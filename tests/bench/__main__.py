@@ -15,7 +15,7 @@ from tests.support.stack import own_servers
 
 QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages", "awx"]
 QUICK += ["inventories"]
-SLOW = ["artifacts", "start_versions", "history", "fleet", "scale", "console", "awx_api", "windows", "cluster"]
+SLOW = ["start_versions", "history", "export", "artifacts", "windows", "fleet", "scale", "console", "awx_api", "cluster"]
 
 
 def run_benchmark(name):

@@ -96,9 +96,17 @@ def format_target(one: "Execution") -> str:
     return one.name if one.kind == "Job" else f"launch/{one.name}"
 
 
+def began_at(one: "Execution") -> datetime | None:
+    """Return when a Job or a Launch began, if it has. The wait for its `startAt`, which may be weeks, is left out."""
+    start = one.status.start_time
+    if not (start and (start_at := one.spec.start_at)):
+        return start
+    return max(start, start_at) if start_at <= (one.status.completion_time or datetime.now(UTC)) else None
+
+
 def format_result(one: "Execution") -> str:
     """Format the line that reports how a Job or a Launch has ended."""
-    took = format_elapsed(one.status.start_time, one.status.completion_time)
+    took = format_elapsed(began_at(one), one.status.completion_time)
     after = f" after {took}" if took else ""
     return f"{format_target(one)}: {format_phase(one.status.phase)}{after}: {one.status.message}"
 

@@ -31,7 +31,7 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The database is past 85% of LEDGER_SIZE, and has no archived output left to drop. At 90%, new Jobs wait."}
       - alert: TroupeCronJobNotSucceeding
-        expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0
+        expr: max by (namespace, cronjob) (troupe_cronjob_last_schedule_timestamp_seconds - troupe_cronjob_last_success_timestamp_seconds) > 0 unless on (namespace, cronjob) troupe_cronjob_held == 1
         for: 3h
         labels: {severity: warning}
         annotations: {summary: "The CronJob {{ $labels.namespace }}/{{ $labels.cronjob }} has had no success for 3 hours after a scheduled run."}

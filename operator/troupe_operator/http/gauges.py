@@ -84,10 +84,12 @@ def build_cron_job_gauges(cron_jobs: Iterable[CronJob]) -> Iterator[GaugeMetricF
         _gauge(f"cronjob_last_{name}_timestamp_seconds", f"status.{field}; 0 if never.", "namespace", "cronjob")
         for name, field in (("success", "lastSuccessfulTime"), ("schedule", "lastScheduleTime"))
     )
+    held = _gauge("cronjob_held", "1 while a window keeps its scheduled run from starting.", "namespace", "cronjob")
     for one in cron_jobs:
+        held.add_metric((one.namespace, one.name), one.state[0] == Reason.OUTSIDE_WINDOW)
         for gauge, moment in ((success, one.status.last_successful_time), (schedule, one.status.last_schedule_time)):
             gauge.add_metric((one.namespace, one.name), moment.timestamp() if moment else 0)
-    yield from (success, schedule)
+    yield from (success, schedule, held)
 
 
 def build_launch_gauges(

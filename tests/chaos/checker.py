@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tests.chaos.launches import Workflows, wrong_steps
+from tests.chaos.launches import Workflows, steps_outside, wrong_steps
 from tests.chaos.windows import Window, starts_outside
 from tests.chaos.workload import LINES, SECRET, PlannedJob
 from troupe_core.api.states import FINAL_PHASES
@@ -103,10 +103,11 @@ def locks_overlapped(evidence):
 
 
 def outside_window(evidence):
-    """Check that no Job, slice or retry that the window selects started while it was closed."""
+    """Check that no Job, slice, retry or step that the window selects started while it was closed."""
     seen = parse_marks(evidence.marks)
     for name in evidence.window.created:
         yield from starts_outside(evidence.window, name, seen[name], evidence.statuses[name])
+    yield from steps_outside(evidence.window, evidence.workflows)
 
 
 def wrong_phase(evidence):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from hack.kubernetes import RefusedError
 from hack.processes import until
+from tests.chaos.windows import LABELS
 from tests.support.launching import Team, phases, step
 from tests.support.plays import shell
 from troupe_core.api.states import FINAL_PHASES
@@ -25,6 +26,8 @@ STEPS = {
     "us": ("inbound", ("build",)),
     "last": ("declared", ("eu", "us", "go")),
 }
+# The maintenance window selects the Template of this step, which no other step uses.
+HELD_STEP = "eu"
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Workflows:
     """The evidence about the Launches."""
 
     marks: str
-    """Each line has a Launch, a step, and "start" or "end". The approval's line is written before it is sent."""
+    """Each line has a Launch, a step, "start" or "end", and the time. An approval's is written before it is sent."""
     statuses: dict[str, dict] = field(default_factory=dict)
 
 
@@ -43,10 +46,11 @@ class Approver:
         self._team, self._marks, self._answers = Team(stack, stack.user_env), marks, {}
         self._approver = self._team.approver("approver")
         marks.touch()
-        mark = f"echo {{{{ troupe_launch }}}} {{{{ step }}}} %s >>{marks}"
+        mark = f"mark() {{ echo {{{{ troupe_launch }}}} {{{{ step }}}} $1 $(date +%s.%N) >>{marks}; }}"
+        work = shell(f"{mark}; mark start; sleep 0.5; mark end")
         for runner in dict.fromkeys(runner for runner, _ in STEPS.values()):
-            work = shell(f"{mark % 'start'}; sleep 0.5; {mark % 'end'}")
             self._team.template(work, name=runner, parameters=[{"name": "step"}], job={"runnerRef": {"name": runner}})
+        self._team.patch(STEPS[HELD_STEP][0], "templates", metadata={"labels": LABELS})
         steps = [step(name, runner, *after, parameters={"step": name}) for name, (runner, after) in STEPS.items()]
         self._team.template(name="release", steps=[*steps, step("go", None, "build")])
 
@@ -70,7 +74,7 @@ class Approver:
     def _answer(self, name, answer):
         if answer == "approve":
             with self._marks.open("a") as marks:
-                marks.write(f"{name} go end\n")
+                marks.write(f"{name} go end {time.time()}\n")
         if answer == "abort":
             self._approver.patch(name, "launches", abort=True)
         else:
@@ -85,10 +89,22 @@ class Approver:
         return Workflows(self._marks.read_text(), statuses)
 
 
+def steps_outside(window, workflows):
+    """Yield a message for each step that did not wait for the window to open after the steps before it had ended."""
+    ended = defaultdict(dict)
+    for launch, name, word, moment in map(str.split, workflows.marks.splitlines()):
+        if word == "end":
+            ended[launch][name] = float(moment)
+        elif name == HELD_STEP:
+            could_start = max(ended[launch].get(other, 0) for other in STEPS[name][1])
+            if float(moment) < window.next_opening(could_start):
+                yield f"{name} of {launch} started at {float(moment):.1f}, before its window opened"
+
+
 def wrong_steps(workflows):
     """Yield a message for each step that started twice or too early, and each phase that disagrees with the marks."""
     seen = defaultdict(Counter)
-    for launch, name, word in map(str.split, workflows.marks.splitlines()):
+    for launch, name, word, _ in map(str.split, workflows.marks.splitlines()):
         seen[launch][name, word] += 1
         if word == "start" and seen[launch][name, word] > 1:
             yield f"{name} of {launch} started twice"

@@ -7,7 +7,7 @@ import pytest
 from hack.processes import until
 from tests.chaos import run, workload
 from tests.chaos.checker import Evidence, outside_window, too_few_landed, violations, wrong_message
-from tests.chaos.launches import Workflows, wrong_steps
+from tests.chaos.launches import Workflows, steps_outside, wrong_steps
 from tests.chaos.windows import Window
 from tests.chaos.workload import PlannedJob
 from tests.support.plays import processes_naming
@@ -74,7 +74,7 @@ def test_each_planted_fault_is_caught(stack):
 def test_each_wrong_step_is_caught():
     def caught(*marks, phase="Failed", **steps):
         status = {"phase": phase, "steps": [{"name": name, "phase": shown} for name, shown in steps.items()]}
-        return " ".join(wrong_steps(Workflows("".join(f"it {mark}\n" for mark in marks), {"it": status})))
+        return " ".join(wrong_steps(Workflows("".join(f"it {mark} 0\n" for mark in marks), {"it": status})))
 
     built = "build start", "build end"
     assert caught(*built, build="Succeeded", go="Failed") == ""
@@ -99,6 +99,12 @@ def test_each_start_outside_the_window_is_caught():
     assert "before its window opened" in caught(95, 119)
     assert "before its window opened" in caught(70, 88, 96, claimed=[87, 89])
     assert "after its window had closed" in caught(70, 99, claimed=[91])
+
+    def caught_step(built, started):
+        return " ".join(steps_outside(Window(), Workflows(f"it build end {built}\nit eu start {started}\n")))
+
+    assert caught_step(89, 92) == caught_step(91, 121) == ""
+    assert "before its window opened" in caught_step(91, 119)
 
 
 def test_each_wrong_message_is_caught():

@@ -22,8 +22,13 @@ HOSTS_SHOWN = 200
 
 
 def _find_steps(launch: Launch, name: str | None, *reasons: str) -> list[StepStatus]:
-    """The name of a nested workflow stands for the steps in it, and that of a rollout also for its continuation."""
-    return [step for step in launch.steps if step.reason in reasons and step_tree.is_part_of(launch, step, name)]
+    """The name of a nested workflow stands for the steps in it, and that of a rollout also for its continuation.
+
+    A step that has asked for approval stands only for itself, so that approving it again does not continue its rollout.
+    """
+    asked = [step for step in launch.steps if step.name == name and step.approval]
+    named = asked or (step for step in launch.steps if step_tree.is_part_of(launch, step, name))
+    return [step for step in named if step.reason in reasons]
 
 
 async def _wait_for_approval_request(session: Session, launch: Launch, name: str | None) -> tuple[Launch, StepStatus]:

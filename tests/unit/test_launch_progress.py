@@ -1,6 +1,7 @@
 """Tests what the command and the console show of nested steps, waits and rollouts, and what a rerun keeps of a wait."""
 
 import asyncio
+import re
 import time
 from datetime import UTC, datetime
 
@@ -12,6 +13,7 @@ from tests.support.commands import phase, refusal, rows, run
 from tests.support.memory_cluster import state
 from tests.support.screens import ask
 from tests.support.templates import JOB, template
+from troupe_cli import render
 from troupe_cli.launches import steps
 from troupe_core.api.job import Job
 from troupe_core.api.launch import Launch
@@ -120,6 +122,21 @@ def test_a_paused_rollout_shows_its_waves_and_is_continued_by_the_name_of_its_st
     shown = rows(run(cluster, "approve", "launch/it", "--step", "patch").stdout)
     assert ["canary 1", "Succeeded", "1", "1", "0"] in shown
     assert cluster.patches[0]["decisions"][0]["step"] == "patch.continue"
+
+
+def test_approving_a_step_again_does_not_continue_its_rollout(cluster):
+    approved = ran("patch", "Running", reason="RolloutPaused", approval=waiting("patch")["approval"])
+    add_launch(cluster, approved, waiting("patch.continue", pauseOf="patch"))
+    assert "the step 'patch' does not wait" in refusal(cluster, "approve", "launch/it", "--step", "patch", "--yes")
+    assert not cluster.patches
+
+
+@pytest.mark.parametrize(("ended", "took"), [("2020-03-06T21:05:00Z", ["5m"]), ("2020-03-02T00:00:00Z", [])])
+def test_the_wait_for_a_start_time_is_no_part_of_the_duration(cluster, ended, took):
+    status = {"phase": "Aborted", "startTime": "2020-03-01T00:00:00Z", "completionTime": ended}
+    launch = Launch(add_launch(cluster, status=status, startAt=PAST))
+    assert [row[1] for row in rows(run(cluster, "get", "launch/it").stdout) if row[0] == "Duration:"] == took
+    assert re.findall(r" after (\w+):", render.format_result(launch)) == took
 
 
 def test_a_start_time_is_shown_in_the_users_zone_with_its_deadline_and_any_override(cluster, monkeypatch, request):

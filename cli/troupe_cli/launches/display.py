@@ -1,6 +1,7 @@
 """Prints Templates and Launches, as tables and in detail, for `troupe templates`, `troupe get` and `troupe approve`."""
 
 import json
+from datetime import datetime
 
 from troupe_cli import render
 from troupe_cli.launches.step_table import format_dependencies, print_steps
@@ -8,7 +9,7 @@ from troupe_cli.launches.steps import local_message
 from troupe_cli.launches.values import describe_allowed
 from troupe_cli.terminal import colourize, print_line
 from troupe_core import MASK
-from troupe_core.api.launch import Launch, LaunchSpec, LaunchStatus
+from troupe_core.api.launch import Launch, LaunchSpec
 from troupe_core.api.states import Phase, Reason
 from troupe_core.api.template import Template
 from troupe_core.client.template_folders import folder_of
@@ -66,17 +67,17 @@ def describe_template(template: Template) -> None:
         )
 
 
-def _format_time_taken(status: LaunchStatus) -> str | None:
-    """Nothing has taken any time while a start time or a maintenance window holds it, which may last for weeks."""
-    is_held_at_start = status.hold and status.phase == Phase.PENDING
-    return None if is_held_at_start else render.format_elapsed(status.start_time, status.completion_time)
+def _began_at(launch: Launch) -> datetime | None:
+    """A Launch that a maintenance window holds before its first playbook has not begun."""
+    is_held_at_start = launch.status.hold and launch.status.phase == Phase.PENDING
+    return None if is_held_at_start else render.began_at(launch)
 
 
 def list_launches(launches: list[Launch], *, everywhere: bool) -> None:
     rows = (
         (
             *(one.namespace, one.name, render.format_phase(one.status.phase), one.spec.by),
-            _format_time_taken(one.status),
+            render.format_elapsed(_began_at(one), one.status.completion_time),
             *(
                 render.format_elapsed(one.metadata.creation_timestamp),
                 render.fit_to_terminal(local_message(one.status), beside=75),
@@ -116,8 +117,8 @@ def describe(launch: Launch) -> None:
             "Windows": spec.override_windows and colourize("overridden, so none holds this Launch", "yellow"),
             "Phase": render.format_phase(status.phase),
             "Message": local_message(status) or render.NO_STATUS_YET,
-            "Started": render.format_time(status.start_time),
-            "Duration": _format_time_taken(status),
+            "Started": render.format_time(_began_at(launch)),
+            "Duration": render.format_elapsed(_began_at(launch), status.completion_time),
             "Outputs": status.outputs and _to_json(status.outputs),
         }
     )

@@ -25,10 +25,12 @@ export function AbortButton({ plural, resource, warning }) {
   return resource.can.abort && html`<button data-key="abort" onClick=${() => openDialog(dialog)}>Abort</button>`;
 }
 
-// Nothing has taken any time while a start time or a maintenance window holds it, which may last for weeks.
-export const timeTaken = ({ phase, reason, startTime, completionTime }) =>
-  !(phase === "Pending" && ["WaitingForStartTime", "OutsideWindow"].includes(reason)) &&
-  elapsed(startTime, completionTime);
+// The wait for `startAt`, which may be weeks, is left out. Nothing is shown while a window holds the first playbook.
+export function timeTaken({ phase, reason, startAt, startTime, completionTime }) {
+  const isHeld = phase === "Pending" && ["WaitingForStartTime", "OutsideWindow"].includes(reason);
+  if (isHeld || new Date(startAt) > new Date(completionTime ?? Date.now())) return null;
+  return elapsed(startTime && new Date(startAt) > new Date(startTime) ? startAt : startTime, completionTime);
+}
 
 // Shows the title, the message and the facts. The status of a resource that was deleted before it ended is out of date.
 export function Summary({ resource, kind, state, buttons, facts }) {

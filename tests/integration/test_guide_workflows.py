@@ -23,6 +23,7 @@ from tests.support.windows import OPEN, window_spec
 HOOK_TOKEN = "a-token-for-a-webhook"
 FROZEN = {"frozen": "yes"}
 OVERRIDING = {"apiGroups": ["troupe.run"], "resources": ["maintenancewindows"], "verbs": ["override"]}
+CREATING_JOBS = {"apiGroups": ["troupe.run"], "resources": ["jobs"], "verbs": ["get", "create"]}
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +44,7 @@ def approver(team):
     return team.approver("approver@example.com")
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_only_the_branch_that_an_output_chooses_runs(pool, tmp_path):
     follow("guides/branch-on-outputs", tmp_path, pool.user_env)
     assert phases(pool.status("patching-1", "launches")) == {
@@ -53,12 +54,12 @@ def test_only_the_branch_that_an_output_chooses_runs(pool, tmp_path):
     }
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_workflow_runs_twice_within_another(pool, tmp_path):
     assert follow("guides/nested-workflows", tmp_path, pool.user_env).count("Testing v2 in staging") == 1
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_an_approver_reads_the_instructions_the_outputs_and_the_hosts(pool, team, approver, tmp_path):
     follow("guides/informed-approvals", tmp_path, pool.user_env)
     assert team.outcome("migration-1")["steps"][-1]["hosts"]["ok"] == 2
@@ -214,3 +215,38 @@ def test_the_console_shows_each_wait_aborts_before_the_start_and_resumes_at_the_
         page.get_by_role("button", name="Resume", exact=True).press("Enter")
         expect(state(page)).to_have_text("Succeeded")
         expect(page.locator(".facts").first).to_contain_text(f"{failed}, at the newest commits")
+
+
+@pytest.mark.endurance
+def test_the_console_shows_an_override_stops_a_rollout_and_says_that_a_rerun_overrides_nothing(pool, team, console):
+    slices = {"size": 2, "first": [1], "pauseAfterFirst": True}
+    roll = team.template(job={"inventory": local_hosts("web1", "web2", "web3"), "slices": slices})
+    name, timed = team.launch(roll, overrideWindows=True), team.launch(roll, startAt="2150-03-06T21:00:00Z")
+    job = team.job(overrideWindows=True, metadata={"annotations": {"troupe.run/created-by": team.name}})
+    team.wait(timed, "launches", reason="WaitingForStartTime")
+    team.patch(timed, "launches", abort=True)
+    user = console.user("stopper", "troupe-approver", [CREATING_JOBS])
+
+    with browser.Browsers.started() as browsers, console.page(browsers, user, viewport=browser.PHONE) as page:
+        visit(page, "approvals")
+        card = page.get_by_role("region", name=f"Approval of the rollout of {name}", exact=True)
+        expect(card).to_contain_text("owner has overridden the maintenance windows")
+        visit(page, f"launches/{pool.namespace}/{name}")
+        expect(state(page)).to_have_text("Needs approval")
+        expect(page.get_by_text("owner has overridden the maintenance windows")).to_be_visible()
+        assert browser.fits(page)
+        card.get_by_role("button", name="Stop").press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text("The remaining hosts stay untouched.")
+        confirm(page, "Stop")
+        hosts = team.outcome(name)["steps"][0]["hosts"]
+        assert (hosts["ok"], hosts["untouched"]) == (1, 2)
+        expect(state(page)).to_have_text("Rejected")
+        expect(page.locator(".facts").first).to_contain_text("Took")
+
+        visit(page, f"launches/{pool.namespace}/{timed}")
+        expect(state(page)).to_have_text("Aborted")
+        expect(page.locator(".facts").first).not_to_contain_text("Took")
+
+        visit(page, f"jobs/{pool.namespace}/{job}")
+        page.get_by_role("button", name="Rerun", exact=True).press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text("The earlier override is not copied")

@@ -15,7 +15,7 @@ from troupe_core.api.launch import Launch, StepStatus
 from troupe_core.api.log_request import LogRequestSpec
 from troupe_core.api.resource import Body
 from troupe_core.api.template import Template
-from troupe_core.client import log_port
+from troupe_core.client import log_port, step_tree
 from troupe_core.client.session import Session
 from troupe_core.kube.client import ApiError
 from troupe_core.kube.watch import RETRY_SECONDS
@@ -56,7 +56,7 @@ def step_logs(launch: Launch, step: StepStatus) -> list[StepLog]:
     for shown in (step.preview, step):
         if shown and shown.job and shown.uid and shown.log:
             is_preview, sliced = shown is not step, bool(step.sliced)
-            label = " ".join([step.name] * (len(launch.steps) > 1) + ["preview"] * is_preview) or None
+            label = " ".join([step.name] * step_tree.has_several_steps(launch) + ["preview"] * is_preview) or None
             claim = LogRequestSpec(
                 launch_namespace=launch.namespace,
                 template=launch.body["spec"]["templateRef"]["name"],

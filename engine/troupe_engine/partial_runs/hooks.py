@@ -129,6 +129,8 @@ class PartialRunHooks(PlaybookHooks):
         if self._partial["plans_slices"] and not exit_code:
             run.hosts_left_to_slices = {host for one in report.setdefault("slices", []) for host in one["hosts"]}
         super()._close_results(exit_code)
+        if exit_code and run.play is not run.outline.plays[-1]:  # After a failure, Ansible starts no further playbook.
+            report["playbook_stopped"] = True
         if (problem := report.get("problem")) and problem["reason"] == Reason.INCOMPLETE:
             for host in run.results.hosts_with(Result.PENDING, Result.RUNNING, Result.FAILED):
                 row = run.results.edit(host)

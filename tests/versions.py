@@ -27,6 +27,7 @@ ALL_TESTS = (
     "test_partial_runs.py",
     "test_follow_ups.py",
     "test_slices.py",
+    "test_rollouts.py",
     "test_error_messages.py",
     "test_approved_inputs.py",
     "test_fact_cache.py",

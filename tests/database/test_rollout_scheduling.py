@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from tests.support.database import LOG, new_job, output, with_database
+from tests.support.dumps import dump_of, restore
 from tests.support.windows import OPEN, store_windows, window_spec
 from troupe_core.api.job import Job
 from troupe_core.database import jobs, rollouts
@@ -173,6 +174,27 @@ async def test_an_abort_during_the_pause_leaves_the_other_hosts_untouched(db_har
     assert (status.phase, status.hosts.ok, status.hosts.untouched) == ("Aborted", 1, 9)
     assert not (status.rollout.paused or status.rollout.continue_time or await rollout.run())
     assert await rollout.waves() == [("Succeeded", 1, 1, 0), ("NotStarted", 9, 0, 0)]
+
+
+@with_database
+async def test_a_restored_pause_ends_by_the_same_request_and_repeats_no_slice(db_harness):
+    rollout = await Rollout.start(db_harness, PAUSING)
+    await rollout.run()
+    paused, dump = (await rollout.status()).rollout, dump_of(db_harness)
+
+    async def restore_and_resume():
+        restore(db_harness, dump)
+        assert (await rollout.status()).rollout == paused
+        await rollout.resume()
+        await rollout.replica.beat()
+        await db_harness.verify()
+
+    await rollout.resume()
+    await restore_and_resume()
+    assert [*await rollout.claim()] == ["bcdef"]
+    await restore_and_resume()
+    status = await rollout.status()
+    assert (status.phase, status.reason, await rollout.claim()) == ("Abandoned", "LedgerLost", {})
 
 
 @with_database

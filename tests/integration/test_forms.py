@@ -6,7 +6,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from hack.processes import fetch, free_port
+from hack.processes import fetch, free_port, until
 from tests.support import browser
 from tests.support.guides import follow
 from tests.support.launching import step
@@ -19,6 +19,7 @@ TOKEN = "a-token-for-a-webhook"
 KEY_LINE = "MC4CAQAwBQYDK2VwBCIEIFakeKeyForThisTestOnly"
 KEY = f"-----BEGIN PRIVATE KEY-----\r\n{KEY_LINE}\r\n-----END PRIVATE KEY-----\r\n".encode()
 BINARY = (b"\xef\xbb\xbfa,b\r\n" + bytes(range(256)) * 1024)[: MAX_FILES_BYTES - len(KEY)]
+READ_BOOKMARKS = "fetch('api/me').then((reply) => reply.json()).then((me) => me.bookmarks ?? {})"
 FORM = [
     {"name": "region", "choices": ["eu", "us"]},
     {"name": "cluster", "choicesBy": {"parameter": "region", "choices": {"eu": ["eu1", "eu2"], "us": ["us1"]}}},
@@ -33,7 +34,7 @@ def pool(servers):
         yield stack.start_in("outbound", operator={"WEBHOOK_PORT": stack.webhook_port})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def page(pool):
     with browser.ui_page(pool) as opened:
         opened.set_viewport_size(browser.PHONE)
@@ -49,6 +50,7 @@ def test_a_guide_works_as_written(pool, tmp_path, guide):
     follow(f"guides/{guide}", tmp_path, pool.user_env)
 
 
+@pytest.mark.endurance
 def test_files_reach_each_slice_retry_and_resumed_step_and_nobody_else(pool, team, tmp_path):
     contents = {"binary": BINARY, "key": KEY, "empty": b""}
     for name, content in contents.items():
@@ -80,11 +82,13 @@ def test_files_reach_each_slice_retry_and_resumed_step_and_nobody_else(pool, tea
     assert (folder / "b-1").read_bytes() == BINARY + KEY
 
 
-def test_the_operator_and_a_webhook_refuse_what_the_form_would(pool, team):
+def test_the_operator_and_a_webhook_refuse_what_the_form_would_and_a_file_arrives_unchanged(pool, team):
     pointers = {one["name"]: f"/{one['name']}" for one in FORM}
     secret = pool.secret("hook", {"token": TOKEN}, use="webhook")
     hook = {"name": "call", "type": "Token", "secretRef": secret, "parameters": pointers}
-    template = team.template(parameters=FORM, webhooks=[hook], approval={})
+    content = "\ufeffKöln,{{ 1 }}\r\nend"
+    check = shell(f"sha256sum {{{{ certificate }}}} | grep {hashlib.sha256(content.encode()).hexdigest()}")
+    template = team.template(check, parameters=FORM, webhooks=[hook], approval={})
     team.state(template, "Ready")
 
     def call(**values):
@@ -95,10 +99,10 @@ def test_the_operator_and_a_webhook_refuse_what_the_form_would(pool, team):
     unencrypted = team.launch(template, {"region": "eu", "cluster": "eu1", "certificate": "text"})
     assert "must be encrypted" in team.outcome(unencrypted)["message"]
     assert "takes a value only if" in call(region="us", cluster="us1", certificate="text")
-    call(region="eu", cluster="eu1", certificate="text\r\n")
+    call(region="eu", cluster="eu1", certificate=content)
     (name,) = (one["metadata"]["name"] for one in team.list("launches") if one["spec"]["by"] == "webhook:call")
     team.wait_for_approval_request(name, template)
-    assert describe(b"text\r\n") in team.approver("kim").troupe("approve", f"launch/{name}")
+    assert describe(content.encode()) in team.approver("kim").troupe("approve", f"launch/{name}")
     assert team.outcome(name)["phase"] == "Succeeded"
 
 
@@ -118,6 +122,14 @@ def test_a_form_follows_the_keyboard_and_schedules_a_launch_with_a_file(page, po
     region.press("ArrowDown")
     expect(cluster.locator("option")).to_have_text(["Choose…", "eu1", "eu2"])
     cluster.press("ArrowDown")
+    expect(file).to_be_visible()
+    page.get_by_role("button", name="Launch", exact=True).press("Enter")
+    expect(file).to_be_focused()
+    # The error must go with its field, although that depends on the region only through the cluster.
+    region.press("ArrowDown")
+    expect(file).to_be_hidden()
+    expect(page.get_by_text("“certificate”")).to_be_hidden()
+    region.press("ArrowUp")
     file.set_input_files({"name": "large", "mimeType": "text/plain", "buffer": bytes(MAX_FILES_BYTES + 1)})
     expect(page.get_by_text("all files must fit in 256 KiB")).to_be_visible()
     file.set_input_files({"name": "data.bin", "mimeType": "text/plain", "buffer": BINARY})
@@ -148,6 +160,9 @@ def test_a_form_follows_the_keyboard_and_schedules_a_launch_with_a_file(page, po
     expect(page.get_by_text(describe(BINARY))).to_be_visible()
     assert browser.fits(page)
 
+    # The next `troupe ui` has another port, and so an empty storage.
+    until(lambda: page.evaluate(READ_BOOKMARKS).get("recent"), "the file to be saved")
+    page.evaluate("localStorage.clear()")
     browser.visit(page, "templates")
     page.reload()
     for title in ("Favourites", "Recent"):

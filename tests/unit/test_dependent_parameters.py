@@ -14,6 +14,8 @@ from troupe_core.launching import parameters, validation
 from troupe_core.launching.plan import Plan, draft_plan
 from troupe_core.runtime.errors import PermanentError
 from troupe_operator.launches.step_outputs import InheritedOutputs
+from troupe_operator.webhooks.matching import parameter_values
+from troupe_operator.webhooks.senders import WebhookEvent
 from troupe_web.screens import templates
 
 REGION = {"name": "region", "choices": ["eu", "us"]}
@@ -121,6 +123,23 @@ def test_an_output_cannot_make_such_a_combination_either(outputs, problem):
         return
     with pytest.raises(PermanentError, match=problem):
         inherited.parameters_for(stored.steps[1])
+
+
+def test_a_webhook_needs_hosts_only_while_they_apply_and_always_the_value_that_decides(cluster):
+    hosts = {"name": "hosts", "as": "hosts", "optional": True, "onlyIf": {"parameter": "region", "in": ["eu"]}}
+    pointers = {"region": "/region", "hosts": "/hosts"}
+    hook = {"name": "call", "type": "Token", "secretRef": {"name": "token"}, "parameters": pointers}
+    form = cluster.add(template(parameters=[REGION | {"default": "us"}, hosts], webhooks=[hook]), state())
+
+    def read(**body):
+        return parameter_values(form, form.webhook("call"), WebhookEvent("key", (), body))
+
+    assert read(region="us") == {"region": "us"}
+    assert read(region="eu", hosts="a") == {"region": "eu", "hosts": "a"}
+    with pytest.raises(PermanentError, match="nothing at /hosts"):
+        read(region="eu")
+    with pytest.raises(PermanentError, match="nothing at /region"):
+        read()
 
 
 def test_a_rerun_keeps_no_value_that_depends_on_one_which_is_no_longer_allowed():

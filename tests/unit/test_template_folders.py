@@ -7,7 +7,10 @@ from tests.support.memory_cluster import state
 from tests.support.screens import ask, names
 from tests.support.templates import JOB
 from troupe_core.api.template import Template
+from troupe_web.screens.bookmarks import save_bookmarks
+from troupe_web.screens.header import describe_user
 from troupe_web.screens.template_list import list_templates
+from troupe_web.viewer import ForbiddenError
 
 FOLDERS = ("Windows", "linux", None, "DNS", "linux")
 
@@ -50,3 +53,14 @@ def test_the_command_lists_by_folder_and_says_what_it_hides(cluster):
     assert [row[:2] for row in rows(result.stdout)[::100]][:2] == [["FOLDER", "NAME"], ["DNS", "t498"]]
     assert (len(rows(result.stdout)), result.stderr) == (401, "--all also lists 100 hidden Templates\n")
     assert len(rows(run(cluster, "templates", "--all", "--folder", "linux").stdout)) == 201
+
+
+def test_only_troupe_ui_keeps_favourites_in_a_file(cluster, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    saved = {"favourites": ["a/t001"], "recent": []}
+    ask(cluster, save_bookmarks, body=saved)
+    with pytest.raises(ForbiddenError):
+        ask(cluster, save_bookmarks, body={}, is_console=True)
+    assert [ask(cluster, describe_user, is_console=one)["bookmarks"] for one in (False, True)] == [saved, None]
+    (tmp_path / "troupe/bookmarks.json").write_text("{")
+    assert ask(cluster, describe_user)["bookmarks"] is None

@@ -41,6 +41,7 @@ from troupe_operator.http.history import HistoryReader
 from troupe_operator.http.log_requests import LogRequests
 from troupe_operator.http.logs import LogServer
 from troupe_operator.jobs.controller import JobController
+from troupe_operator.jobs.credentials import HeldCredentials
 from troupe_operator.launches.controller import LaunchController
 from troupe_operator.launches.step_inputs import StepInputs
 from troupe_operator.maintenance import pruning, shutdown, startup
@@ -139,6 +140,7 @@ class Operator(Component):
             repeat(self._delete_expired, 10 * poll),
             repeat(self._archive_finished_jobs, 2 * poll),
             repeat(self.database_size.measure, 5 * poll),
+            repeat(HeldCredentials(self.for_archiving).refresh, 30 * poll),
         )
 
     async def _open_ports(self, cleanup: contextlib.AsyncExitStack) -> None:

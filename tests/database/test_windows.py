@@ -1,16 +1,21 @@
 """The database holds jobs until their start time and outside their windows, with or without an operator."""
 
+import base64
 import random
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 from tests.support.database import CIPHER, LOG, new_job, with_database
+from tests.support.operator_context import operator_context
 from tests.support.windows import OPEN, store_windows, window_spec
+from troupe_core import USE_LABEL
 from troupe_core.api.holds import inherit_labels
 from troupe_core.api.maintenance_window import MaintenanceWindowSpec
 from troupe_core.api.states import Reason
 from troupe_core.database import jobs, windows
 from troupe_core.protocol.inputs import Inputs, StepRequirements
 from troupe_core.schedules.windows import find_hold
+from troupe_operator.jobs.credentials import HeldCredentials
 from troupe_operator.jobs.status import build_status_from_row
 
 PRODUCTION = {"env": "production"}
@@ -135,6 +140,39 @@ async def test_after_the_closing_no_slice_or_retry_starts_and_no_clock_runs_even
     assert round(waited / DAY) == 1
     assert await claim_all(replica) == {sliced, retried, queued}
     assert [round(run.seconds_left / 86400) for run in replica.held.values() if run.seconds_left] == [1, 1]
+
+
+@with_database
+async def test_held_jobs_get_rotated_credentials_and_keep_all_other_secrets(db_harness):
+    cluster, reads = {name: {"password": b"old"} for name in ("ssh", "sudo", "vars", "deleted")}, []
+
+    async def get(url_path):
+        reads.append(name := url_path.rpartition("/")[2])
+        data = {key: base64.b64encode(value) for key, value in cluster.get(name, {}).items()}
+        return (
+            {"metadata": {"labels": {USE_LABEL: "job"}, "resourceVersion": str(data)}, "data": data} if data else None
+        )
+
+    await apply(db_harness, freeze=FREEZE)
+    logins = {"sshSecretRef": {"name": "ssh"}, "becomeSecretRef": {"name": "sudo"}}
+    logins["vaultSecretRefs"] = [{"name": "vars"}, {"name": "deleted"}]
+    for _ in range(2):
+        given = Inputs(secrets=cluster)
+        await db_harness.submit(given, PRODUCTION, credentials=logins, varsFrom=[{"secretRef": {"name": "vars"}}])
+    context = operator_context(db=db_harness.db, cipher=CIPHER, kube=SimpleNamespace(get=get), leading=True)
+    await (credentials := HeldCredentials(context)).refresh()
+    assert sorted(reads) == ["deleted", "ssh", "sudo"]
+
+    del cluster["deleted"]
+    cluster |= {name: {"password": b"new"} for name in cluster}
+    await credentials.refresh()
+    cluster["sudo"] = {"misspelt": b"newer"}
+    await credentials.refresh()
+    await apply(db_harness)
+    replica = await db_harness.replica()
+    for _ in range(2):
+        passwords = {name: data["password"] for name, data in (await replica.claim()).inputs.secrets.items()}
+        assert passwords == {"ssh": b"new", "sudo": b"new", "vars": b"old", "deleted": b"old"}
 
 
 @with_database

@@ -253,6 +253,11 @@ class JobSpec(Model):
         return {one.name for one in (*(one.secret_ref for one in self.references), *self.passwords, *logins) if one}
 
     @property
+    def credential_names(self) -> set[str]:
+        """The Secrets that only sign in, and supply no variables, environment or files."""
+        return self.secret_names(with_git=True) - {one.secret_ref.name for one in self.references if one.secret_ref}
+
+    @property
     def config_map_names(self) -> set[str]:
         holders: list[SecretOrConfigMap | Source | ResolvedInventory] = [*self.references, *self.sources]
         return {one.config_map_ref.name for one in (*holders, *self.inventories) if one.config_map_ref}

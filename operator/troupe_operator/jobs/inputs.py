@@ -35,6 +35,12 @@ async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inpu
         inputs.secrets[name] = data_of(await read_secret(kube, namespace, name, "job"))
     for name in sorted(spec.config_map_names):
         inputs.config_maps[name] = await read_config_map(kube, namespace, name)
+    check_contents(namespace, spec, inputs)
+    return inputs
+
+
+def check_contents(namespace: str, spec: JobSpec, inputs: Inputs) -> None:
+    """Raises NotUsableError if a Secret lacks its password, and PermanentError if the inputs are too large."""
     for name in (reference.name for reference in spec.passwords):
         if "password" not in inputs.secrets[name]:
             edit = f"kubectl -n {namespace} edit secret {name}"
@@ -43,4 +49,3 @@ async def add_referenced(kube: Kube, namespace: str, spec: JobSpec, inputs: Inpu
     if sum(len(value) for data in everything for value in data.values()) > MAX_INPUT_BYTES:
         limit = format_quantity(MAX_INPUT_BYTES)
         raise PermanentError(Reason.INPUT_TOO_LARGE, f"its Secrets and ConfigMaps hold more than {limit}")
-    return inputs

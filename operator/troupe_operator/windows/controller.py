@@ -5,6 +5,7 @@ event cannot leave it with a wrong set of windows, and one window never replaces
 """
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -125,7 +126,8 @@ class WindowController(Component):
 
     async def _catch_up_with_new_jobs(self, namespace: str) -> None:
         if job := self._newest_jobs.pop(namespace, None):
-            await self.catch_up(job)
+            with contextlib.suppress(NotUsableError):  # Admission shows that in the Job's status.
+                await self.catch_up(job)
 
     def _on_change(self, change: Change[MaintenanceWindow]) -> None:
         if change.is_deletion or change.is_new_intent:

@@ -14,7 +14,6 @@ from tests.support.plays import local_hosts, say, shell
 from tests.support.stack import Stack
 from troupe_core.values.uploads import MAX_FILES_BYTES
 
-pytestmark = pytest.mark.long
 TOKEN = "a-token-for-a-webhook"
 KEY_LINE = "MC4CAQAwBQYDK2VwBCIEIFakeKeyForThisTestOnly"
 KEY = f"-----BEGIN PRIVATE KEY-----\r\n{KEY_LINE}\r\n-----END PRIVATE KEY-----\r\n".encode()
@@ -45,6 +44,7 @@ def describe(content):
     return f"{len(content):,} bytes, sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("guide", ["dependent-fields", "pass-a-file", "organise-templates"])
 def test_a_guide_works_as_written(pool, tmp_path, guide):
     follow(f"guides/{guide}", tmp_path, pool.user_env)
@@ -82,6 +82,7 @@ def test_files_reach_each_slice_retry_and_resumed_step_and_nobody_else(pool, tea
     assert (folder / "b-1").read_bytes() == BINARY + KEY
 
 
+@pytest.mark.long
 def test_the_operator_and_a_webhook_refuse_what_the_form_would_and_a_file_arrives_unchanged(pool, team):
     pointers = {one["name"]: f"/{one['name']}" for one in FORM}
     secret = pool.secret("hook", {"token": TOKEN}, use="webhook")
@@ -106,6 +107,7 @@ def test_the_operator_and_a_webhook_refuse_what_the_form_would_and_a_file_arrive
     assert team.outcome(name)["phase"] == "Succeeded"
 
 
+@pytest.mark.long
 def test_a_form_follows_the_keyboard_and_schedules_a_launch_with_a_file(page, pool, team):
     template = team.template(parameters=FORM)
     freeze = {"type": "Deny", "start": "2127-03-01 00:00", "end": "2127-03-09 06:30"}

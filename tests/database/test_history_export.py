@@ -26,7 +26,7 @@ NOON = "2026-01-01T12:00:00Z"
 
 async def export(archive, **query):
     text = "".join([piece async for piece in export_csv([archive], query)])
-    return [*csv.DictReader(io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8-sig", newline=""))]
+    return [*csv.DictReader(io.StringIO(text, newline=""))]
 
 
 async def add_job(db, name, hosts=(), *, launch=None, labels=None, annotations=None, has_run=True, **spec):

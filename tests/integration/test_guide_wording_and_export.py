@@ -67,7 +67,7 @@ def test_the_export_names_who_did_what_and_the_console_downloads_the_same_file(p
             page.get_by_role("button", name="Export CSV").press("Enter")
         downloaded = started.value.path().read_text()
         assert browser.fits(page) and started.value.suggested_filename == f"troupe-history-{pool.namespace}.csv"
-    assert downloaded == team.result("history", "--by", "owner", "-o", "csv").stdout
+    assert downloaded == "\ufeff" + team.result("history", "--by", "owner", "-o", "csv").stdout
     job, row = csv.DictReader(downloaded.removeprefix("\ufeff").splitlines())
     assert (job["step"], job["approved_by"], job["overridden_by"]) == ("inner.work", "bob", "owner")
     columns = "name", "decisions", "overridden_by", "aborted_by", "names_verified", "deleted"

@@ -40,8 +40,8 @@ FIRST, LAST = {"rows": [{"name": "one"}], "next": {"page": 1}}, {"rows": [{"name
 
 def test_the_export_is_an_attachment_with_every_page(cluster):
     _, headers, text = download(cluster, FIRST, LAST)
-    assert headers["Content-Disposition"].startswith("attachment;") and text.startswith('\ufeff"namespace",')
-    assert [line.split(",")[2] for line in text.splitlines()] == ['"name"', '"one"', '"two"']
+    assert headers["Content-Disposition"].startswith("attachment;") and text.startswith('\ufeff"kind",')
+    assert [line.split(",")[1] for line in text.splitlines()] == ['"name"', '"one"', '"two"']
 
 
 def test_an_outage_is_an_error_before_the_first_page_and_breaks_the_download_after_it(cluster):

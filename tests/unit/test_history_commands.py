@@ -123,7 +123,11 @@ def test_an_export_has_no_default_limit_and_fails_loudly_if_it_is_cut_off(cluste
     cluster.read_log_port = read
     result = run(cluster, "history", "-o", "csv")
     assert result.exit_code == 1 and "the export is incomplete" in result.stderr
-    assert len(result.stdout.splitlines()) == 201
+    header, *lines = result.stdout.replace('"', "").splitlines()
+    released = (
+        "kind,name,uid,ended,phase,by,template,launch,mode,playbook,revision,hosts,changed,would_change,failed,deleted,"
+    )
+    assert header.startswith(released) and len(lines) == 200
 
 
 def test_an_export_with_a_limit_starts_after_the_newest_entry_that_is_left_out(cluster):

@@ -117,7 +117,7 @@ async def _export(archives: "list[Archive]", query: dict[str, Any]) -> None:
 
     try:
         async for text in export_csv(archives, query):
-            # The file is UTF-8 whatever the locale, as its byte order mark says. It has no control characters.
+            # The file is UTF-8 whatever the locale. It has no control characters.
             sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
     except ApiError as error:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from troupe_core.api.resource import Body
 from troupe_core.client.archive import Archive
 from troupe_core.protocol.history_export import SEPARATOR, ExportRow
-from troupe_core.values.spreadsheets import BYTE_ORDER_MARK, MAX_CELL_CHARS, format_csv, split_cell
+from troupe_core.values.spreadsheets import MAX_CELL_CHARS, format_csv, split_cell
 
 COLUMNS = [*ExportRow.__annotations__]
 # A row that continues another repeats only these, so that sums and counts of names stay right.
@@ -20,7 +20,7 @@ CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 
 async def export_csv(archives: Iterable[Archive], query: Body) -> AsyncIterator[str]:
     """Yields the file in pieces. The first piece comes only once the operator has answered."""
-    unsent = BYTE_ORDER_MARK + format_csv([COLUMNS])
+    unsent = format_csv([COLUMNS])
     for archive in archives:
         following: Body | None = query
         while following is not None:

@@ -11,20 +11,28 @@ UNKNOWN = "(unknown)"
 class ExportRow(TypedDict, total=False):
     """A finished Job or Launch. The fields are the CSV's columns, in order; docs/reference/history.md explains them."""
 
-    namespace: str
     kind: str
     name: str
-    launch: str | None
-    step: str | None
-    template: str | None
-    playbook: str | None
-    mode: str | None
+    uid: str
+    ended: str | None
     phase: str | None
+    by: str | None
+    template: str | None
+    launch: str | None
+    mode: str | None
+    playbook: str | None
+    revision: str | None
+    hosts: int
+    changed: int
+    would_change: int
+    failed: int
+    deleted: bool
+    # Scripts may read the columns above by position, so a new column goes at the end.
+    namespace: str
+    step: str | None
     reason: str | None
     created: str | None
     started: str | None
-    ended: str | None
-    by: str | None
     approved_by: str | None
     rejected_by: str | None
     overridden_by: str | None
@@ -35,17 +43,10 @@ class ExportRow(TypedDict, total=False):
     decisions: str | None
     resumes: str | None
     repository: str | None
-    revision: str | None
     inventories: str | None
     parameters: str | None
-    hosts: int
-    changed: int
-    would_change: int
-    failed: int
     host_names: str | None
     untouched_host_names: str | None
-    deleted: bool
-    uid: str
     part: int
 
 

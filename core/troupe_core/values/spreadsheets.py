@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterable
 
-# Without this at the start of a file, Excel reads UTF-8 as the system's legacy encoding.
+# Without this at the start of a file, Excel reads UTF-8 as the system's legacy encoding. A script would take it for
+# part of the first column's name, so only the console's download has it.
 BYTE_ORDER_MARK = "\ufeff"
 # Excel holds 32,767 UTF-16 units in a cell. A character takes up to two, and so does a semicolon that gets escaped.
 MAX_CELL_CHARS = 16_000

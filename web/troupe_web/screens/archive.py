@@ -11,6 +11,7 @@ from troupe_core.client.history_export import export_csv
 from troupe_core.kube.client import ApiError
 from troupe_core.protocol.history import FAILURES_IN_A_ROW, EntryQuery, ExportQuery, HostEntry
 from troupe_core.runtime.tasks import report_failure
+from troupe_core.values.spreadsheets import BYTE_ORDER_MARK
 from troupe_web.context import RequestContext
 from troupe_web.screens.listing import PAGE_ROWS, ListQuery, paginate
 
@@ -40,7 +41,9 @@ async def export(context: RequestContext) -> web.StreamResponse:
     )
     try:
         async for text in export_csv([archive], query):
-            await response.prepare(context.request)
+            if not response.prepared:
+                await response.prepare(context.request)
+                await response.write(BYTE_ORDER_MARK.encode())
             await response.write(text.encode())
     except ApiError as error:
         if not response.prepared:

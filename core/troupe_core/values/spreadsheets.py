@@ -10,9 +10,11 @@ from collections.abc import Iterable
 BYTE_ORDER_MARK = "\ufeff"
 # Excel holds 32,767 UTF-16 units in a cell. A character takes up to two, and so does a semicolon that gets escaped.
 MAX_CELL_CHARS = 16_000
-FORMULA = re.compile(r"[\t\r]|\s*[-=+@]")
+# In East Asian locales, the full-width forms of the signs start a formula too.
+FORMULA_SIGN = r"[-=+@\uff0d\uff1d\uff0b\uff20]"
+FORMULA = re.compile(rf"[\t\r]|\s*{FORMULA_SIGN}")
 # In many countries a spreadsheet splits at semicolons, and then ignores quotes that do not start a cell.
-FORMULA_AFTER_SEMICOLON = re.compile(r';(?=[\s"]*[-=+@])')
+FORMULA_AFTER_SEMICOLON = re.compile(rf';(?=[\s"]*{FORMULA_SIGN})')
 
 
 def format_csv(rows: Iterable[Iterable[object]]) -> str:

@@ -71,7 +71,7 @@ def ran(job, *after):
 @with_database
 async def test_each_step_names_the_approvals_that_let_it_run_and_a_host_lists_the_launch_once(db_harness):
     db, uid, archive = db_harness.db, str(uuid4()), await LocalArchive.open(db_harness)
-    first = await add_job(db, "first", {"a": "failed"}, launch=uid)
+    first = await add_job(db, "first", {"a": "failed", "b": "untouched"}, launch=uid)
     plain = await add_job(db, "plain", {"a": "ok"})
     preview = {"labels": {"troupe.run/preview": "true"}, "check": True}
     await add_job(db, "preview", {"a": "ok", "c": "ok"}, launch=uid, **preview)
@@ -112,6 +112,8 @@ async def test_each_step_names_the_approvals_that_let_it_run_and_a_host_lists_th
     assert (launch["uid"], launch["result"], launch["approved_by"]) == (uid, "failed", ["ann", "bo", "cy"])
     assert (launch["revision"], job["uid"]) == ("commit-of-first commit-of-second", plain.uid)
     assert [(one["uid"], one["approved_by"]) for one in await list_one_by_one(failed=True)] == [(uid, [])]
+    [on_b] = await history.list_entries(db, archive.id, EntryQuery(host="b", by_launch=True))
+    assert on_b["result"] == "ok"
 
 
 @with_database

@@ -213,7 +213,9 @@ async def _list_host_entries(db: Database, archive: UUID, query: EntryQuery, hos
 
 def _merge_steps(launch: ArchivedLaunch, jobs: list[RawRow]) -> Entry:
     """Returns one entry for a Launch's Jobs on a host. Its result and counts are those of the Job that did worst."""
-    entry = _to_entry(min(reversed(jobs), key=lambda job: [*Result].index(job.result)))
+    # A step that left the host alone must not hide that another has run there.
+    touching = [job for job in jobs if job.result != Result.UNTOUCHED] or jobs
+    entry = _to_entry(min(reversed(touching), key=lambda job: [*Result].index(job.result)))
     merged: Entry = entry | {
         "kind": "launch",
         "name": launch.name,

@@ -121,7 +121,7 @@ def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_se
         (launcher, f"{of_job}/hosts"),
     ):
         assert client.call(where, **preview).status_code == 403
-    assert launcher.call(f"archive/{at}/entries").status_code == 403
+    assert {launcher.call(f"archive/{at}/{part}").status_code for part in ("entries", "export")} == {403}
     assert (
         stranger.ask("me")["namespaces"]
         == stranger.ask("launches")["rows"]
@@ -145,7 +145,8 @@ def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_se
     assert f"******** {2**53 + 1} help@example.com" in str(events)
     viewer = console.client(console.user("viewer", [VIEWING]))
     everything = ("me", "jobs", "launches", one, of_job, f"archive/{at}/entries", f"archive/{at}/hosts")
-    shown = json.dumps([viewer.ask(where) for where in everything])
+    assert '"lead@example.com"' in (exported := viewer.call(f"archive/{at}/export").text)
+    shown = json.dumps([viewer.ask(where) for where in everything]) + exported
     keys = [
         pool.status(*one)["log"]["key"] for one in ([step["job"]], [step["preview"]["job"]], ["default", "histories"])
     ]

@@ -72,7 +72,7 @@ def _format_name(entry: Entry) -> str:
 
 
 def _format_user(entry: Entry) -> str | None:
-    return entry["by"] and entry["by"] + ("" if entry["names_verified"] else " (unverified)")
+    return entry["by"] and entry["by"] + (" (unverified)" if entry["names_verified"] is False else "")
 
 
 def _format_entry(entry: Entry) -> Sequence[object]:

@@ -120,6 +120,8 @@ async def test_each_step_names_the_approvals_that_let_it_run_and_a_host_lists_th
 async def test_a_name_is_verified_only_if_the_policy_was_in_force_and_a_claimed_launch_is_not_shown(db_harness):
     db, archive = db_harness.db, await LocalArchive.open(db_harness)
     await verified_names.record_check(db, "a", is_in_force=False)
+    await add_job(db, "older")
+    await db.rows("UPDATE job SET created_at = (SELECT since - interval '1 second' FROM verified_period)")
     await add_job(db, "before")
     await verified_names.record_check(db, "a", is_in_force=True)
     await add_job(db, "during")
@@ -128,7 +130,7 @@ async def test_a_name_is_verified_only_if_the_policy_was_in_force_and_a_claimed_
         claim = {"launch": uid, "annotations": {TEMPLATE_LABEL: "t"}, "has_run": False}
         await jobs.refuse(db, (await add_job(db, "claim", **claim)).uid, "NotAStep", "no", from_queue=False)
     rows = [row for row in await export(archive) if row["kind"] == "job"]
-    assert [row["names_verified"] for row in rows] == ["False", "True", "True", "True"]
+    assert [row["names_verified"] for row in rows] == ["", "False", "True", "True", "True"]
     assert {(row["launch"], row["template"], row["approved_by"]) for row in rows} == {("", "", "")}
 
     archive.cluster.has_policy = False
@@ -186,6 +188,6 @@ def test_what_an_earlier_release_stored_is_exported_without_vouching_for_its_nam
         finished = await db_harness.db.column("SELECT uid::text FROM job WHERE finished_at IS NOT NULL")
         await db_harness.db.close()
         assert {row["uid"] for row in rows} == {*finished} and any(row["host_names"] for row in rows)
-        assert {row["names_verified"] for row in rows} == {"False"}
+        assert {row["names_verified"] for row in rows} == {""}
 
     asyncio.run(check())

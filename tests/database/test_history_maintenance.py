@@ -51,6 +51,15 @@ async def test_a_history_that_is_replaced_keeps_its_archive_and_only_the_default
 
 
 @with_database
+async def test_a_policy_that_is_installed_later_is_noticed_before_the_next_job(db_harness):
+    controller = HistoryController(context_for(db_harness, cluster := MemoryCluster()))
+    for has_policy in (False, True):
+        cluster.has_policy = has_policy
+        await controller.reconcile("a/default")
+        assert bool(await db_harness.db.rows("SELECT 1 FROM verified_period WHERE until = 'infinity'")) == has_policy
+
+
+@with_database
 async def test_a_job_is_purged_only_once_it_has_been_deleted(db_harness):
     await settle(db_harness, cluster := MemoryCluster())
     uid = await finish_job(db_harness, {"web": "ok"}, *lines("leaked"))

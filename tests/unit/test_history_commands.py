@@ -55,7 +55,7 @@ def cluster(cluster):
 
 def test_history_lists_the_oldest_first_and_tells_changes_from_predictions(cluster):
     launch = ENTRY | {"kind": "launch", "name": "go", "template": "deploy", "mode": None}
-    cluster.records = [launch, ENTRY | {"mode": None}, ENTRY | {"mode": "check"}, ENTRY]
+    cluster.records = [launch, ENTRY | {"mode": None, "names_verified": None}, ENTRY | {"mode": "check"}, ENTRY]
     assert rows(run(cluster, "history").stdout)[1:] == [
         [ENDED, "site", "Succeeded", "sam", "site.yml", "3", "2", "0"],
         [ENDED, "site", "Succeeded", "sam", "site.yml", "3", "1 would (check)", "0"],

@@ -190,7 +190,7 @@ def _describe_launch(row: dict[str, Any], launch: ArchivedLaunch) -> ExportRow:
         rejected_by=_join(one.by for one in decisions if not one.approve),
         aborted_by=aborter or (UNKNOWN if status.phase == Phase.ABORTED else None),
         # The operator plans a Launch's steps only while the admission policy is in force.
-        names_verified=row["names_verified"] or bool(status.steps),
+        names_verified=bool(status.steps) or row["names_verified"],
         decisions=_join(map(_describe_decision, decisions)),
         resumes=spec.get("resumes", {}).get("name"),
         repository=_join(step.repository_url and remove_login(step.repository_url) for step in steps),

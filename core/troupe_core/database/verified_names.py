@@ -7,9 +7,10 @@ background, within a minute of each change of a Job, and stores the periods in w
 
 from troupe_core.database.connection import Database
 
-# This is true if the policy was in force during the whole life of the job or launch `j`.
-IN_VERIFIED_PERIOD = """EXISTS (
-    SELECT FROM verified_period p WHERE p.namespace = j.namespace AND since <= j.created_at AND j.finished_at < until
+# This is true if the policy was in force during the whole life of the job or launch `j`. It is NULL if `j` is older
+# than the first check, as everything is that an earlier release stored.
+IN_VERIFIED_PERIOD = """(
+    SELECT bool_or(j.finished_at < until) FROM verified_period p WHERE p.namespace = j.namespace AND since <= j.created_at
 )"""
 # A namespace's first Job is what causes the first check, so the first period begins a little earlier.
 BEGIN_PERIOD = """
@@ -18,13 +19,13 @@ INSERT INTO verified_period (namespace, since) SELECT :namespace, CASE
     ELSE now() - interval '1 minute' END
 ON CONFLICT DO NOTHING
 """
-# The policy may have gone at any time since the check before. Without a period to end, an empty one is stored, so that
-# a later period does not count as the first.
+# The policy may have gone at any time since the check before. Without a period to end, an empty one is stored, which
+# marks the first check.
 END_PERIOD = """
 WITH ended AS (
     UPDATE verified_period SET until = greatest(since, now() - interval '2 minutes')
     WHERE namespace = :namespace AND until = 'infinity'
-) INSERT INTO verified_period SELECT :namespace, now(), now()
+) INSERT INTO verified_period SELECT :namespace, now() - interval '1 minute', now() - interval '1 minute'
 WHERE NOT EXISTS (SELECT FROM verified_period WHERE namespace = :namespace) ON CONFLICT DO NOTHING
 """
 

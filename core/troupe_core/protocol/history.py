@@ -126,8 +126,8 @@ class Entry(TypedDict):
     would_change: int
     failed: int
     deleted: bool
-    names_verified: bool
-    """Whether the admission policy is known to have checked `by`. If not, the name is only a claim."""
+    names_verified: bool | None
+    """Whether the admission policy has checked `by`. It is None if the entry is older than the operator's first check."""
     approved_by: NotRequired[list[str]]
     """With `by_launch`, the users who approved the Launch's Jobs on the host. `revision` has all their commits."""
     namespace: NotRequired[str]

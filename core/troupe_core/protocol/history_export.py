@@ -39,7 +39,7 @@ class ExportRow(TypedDict, total=False):
     aborted_by: str | None
     resumed_by: str | None
     continued_by: str | None
-    names_verified: bool
+    names_verified: bool | None
     decisions: str | None
     resumes: str | None
     repository: str | None

@@ -5,6 +5,7 @@ annotation names that archive, and its status has the key that opens it. Users a
 be cleared, by adding to lists in its spec. The controller removes each item when it is done.
 """
 
+import contextlib
 import secrets
 from datetime import UTC, datetime
 from uuid import UUID
@@ -45,7 +46,7 @@ class HistoryController(Component):
         self._store = self.stores[History]
         self._queue = WorkQueue(self.reconcile, workers=2)
         self._store.listeners.append(self._on_change)
-        # These namespaces have had no change of a Job or a Launch since their admission policy was checked.
+        # These namespaces have had no change of a Job or a Launch since their admission policy was seen in force.
         self._checked: set[str] = set()
         self.stores[Job].listeners.append(lambda change: self._on_activity(change.resource.namespace))
         self.stores[Launch].listeners.append(lambda change: self._on_activity(change.resource.namespace))
@@ -134,12 +135,14 @@ class HistoryController(Component):
         return PURGE_RETRY_SECONDS if to_purge else RESYNC_SECONDS
 
     async def _check_policy_after_activity(self, namespace: str) -> None:
-        if namespace not in self._checked:
-            self._checked.add(namespace)
-            try:
-                await check_policy(self.db, self.kube, namespace)
-            except UnavailableError:
-                self._checked.discard(namespace)  # The next reconcile tries again, and this one goes on.
+        """A missing policy is looked for each time, so that the first Jobs after its installation count as checked."""
+        if namespace in self._checked:
+            return
+        self._checked.add(namespace)
+        with contextlib.suppress(UnavailableError):  # The next reconcile tries again, and this one goes on.
+            if await check_policy(self.db, self.kube, namespace):
+                return
+        self._checked.discard(namespace)
 
     async def _write_status(
         self, history: History, status: HistoryStatus, states: dict[str, bool], reason: Reason, message: str

@@ -36,7 +36,7 @@ export function useEntries(where, chosen, host) {
   return usePoll(where && `${where}/entries`, query, () => 10_000);
 }
 
-export const userOf = ({ by, names_verified }) => by && (names_verified ? by : `${by} (unverified)`);
+export const userOf = ({ by, names_verified }) => by && (names_verified === false ? `${by} (unverified)` : by);
 
 // The browser saves the file as it arrives, so the page never holds it.
 async function exportCsv(where, chosen) {

@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
+from troupe_core.api.launch import LaunchStatus
 from troupe_core.database.rows import QueuedNotification
 from troupe_operator.notifiers.formatting import as_line, format_message, format_summary
-from troupe_operator.notifiers.payload import Payload
+from troupe_operator.notifiers.payload import Payload, _add_launch
 
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)
 SUBJECT = {"id": "1", "kind": "Launch", "namespace": "a", "name": "deploy", "uid": "1"}
@@ -62,3 +63,10 @@ def test_a_summary_of_successes_is_only_information_and_links_to_the_console():
     listed = [payload("Succeeded", url="https://troupe.example/#/it")]
     message = format_summary(queued("Succeeded"), listed, "a", as_line)
     assert (message.severity, message.closing) == ("info", ["See: https://troupe.example/"])
+
+
+def test_a_rollouts_pause_does_not_hide_the_playbook_and_is_named_only_while_it_waits():
+    steps = [{"name": "go", "playbook": "site.yml", "revision": "abc"}, {"name": "go.continue", "pauseOf": "go"}]
+    for waiting in (None, "go.continue"):
+        _add_launch(facts := payload("Failed"), LaunchStatus(steps=steps), waiting, has_ended=not waiting)
+        assert (facts.playbook, facts.revision, facts.has_steps) == ("site.yml", "abc", bool(waiting))

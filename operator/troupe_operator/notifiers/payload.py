@@ -172,10 +172,12 @@ def _add_launch(
     payload: Payload, launch: LaunchStatus, approval_step: str | None, *, has_ended: bool
 ) -> dict[str, str | None]:
     """Returns the uid of each of the Launch's Jobs, with the step's name if the Launch has several steps."""
-    steps = launch.steps or []
-    waiting_step = next((step for step in steps if step.name == approval_step), None)
-    payload.parameters, payload.has_steps = launch.parameters, len(steps) > 1
-    if shown := waiting_step or (steps[0] if len(steps) == 1 else None):
+    by_name = {step.name: step for step in launch.steps or []}
+    # A rollout's pause is a step in the status, but it runs nothing and belongs to the step that it continues.
+    steps, waiting_step = [step for step in by_name.values() if not step.pause_of], by_name.get(approval_step or "")
+    paused = by_name[waiting_step.pause_of] if waiting_step and waiting_step.pause_of else None
+    payload.parameters, payload.has_steps = launch.parameters, len(steps) > 1 or bool(paused)
+    if shown := paused or waiting_step or (steps[0] if len(steps) == 1 else None):
         payload.playbook, payload.repository, payload.revision = shown.playbook, shown.repository, shown.revision
     if waiting_step:
         payload.step, payload.approval = waiting_step.name, _without_outputs(waiting_step.approval)

@@ -145,7 +145,8 @@ def test_launchers_and_approvers_can_do_only_their_own_part_and_no_log_key_or_se
     assert f"******** {2**53 + 1} help@example.com" in str(events)
     viewer = console.client(console.user("viewer", [VIEWING]))
     everything = ("me", "jobs", "launches", one, of_job, f"archive/{at}/entries", f"archive/{at}/hosts")
-    assert '"lead@example.com"' in (exported := viewer.call(f"archive/{at}/export").text)
+    exported = viewer.call(f"archive/{at}/export").text
+    assert '"lead@example.com"' in exported
     shown = json.dumps([viewer.ask(where) for where in everything]) + exported
     keys = [
         pool.status(*one)["log"]["key"] for one in ([step["job"]], [step["preview"]["job"]], ["default", "histories"])

@@ -10,7 +10,8 @@ from troupe_core.database.connection import Database
 # This is true if the policy was in force during the whole life of the job or launch `j`. It is NULL if `j` is older
 # than the first check, as everything is that an earlier release stored.
 IN_VERIFIED_PERIOD = """(
-    SELECT bool_or(j.finished_at < until) FROM verified_period p WHERE p.namespace = j.namespace AND since <= j.created_at
+    SELECT bool_or(j.finished_at < until) FROM verified_period p
+    WHERE p.namespace = j.namespace AND since <= j.created_at
 )"""
 # A namespace's first Job is what causes the first check, so the first period begins a little earlier.
 BEGIN_PERIOD = """

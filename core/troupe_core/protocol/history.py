@@ -127,7 +127,7 @@ class Entry(TypedDict):
     failed: int
     deleted: bool
     names_verified: bool | None
-    """Whether the admission policy has checked `by`. It is None if the entry is older than the operator's first check."""
+    """Whether the admission policy has checked `by`. It is None if the entry is older than the first check."""
     approved_by: NotRequired[list[str]]
     """With `by_launch`, the users who approved the Launch's Jobs on the host. `revision` has all their commits."""
     namespace: NotRequired[str]

@@ -6,6 +6,7 @@ from tests.support.commands import run
 from tests.support.screens import NOON, add_job, ask
 from troupe_core import API_VERSION, CONTINUED_BY
 from troupe_core.api.job import Job
+from troupe_core.api.launch import Launch
 from troupe_core.client.rollout_reruns import slices_for_remaining_hosts
 from troupe_core.runtime.errors import DeclinedError
 from troupe_web.screens import jobs
@@ -52,6 +53,13 @@ def test_the_step_of_a_launch_cannot_be_continued_as_a_job(cluster):
     job["metadata"]["ownerReferences"] = [owner]
     assert "troupe approve launch/deploy" in run(cluster, "resume", "patch").stderr
     assert "continueRollout" not in job["spec"] and not ask(cluster, jobs.get_job, "patch")["can"]["continue"]
+
+
+def test_resume_of_a_launch_with_a_paused_rollout_names_the_command_that_continues_it(cluster):
+    step = {"name": "patch", "phase": "Running", "rollout": {"waves": [], "maxFailedHosts": 0, "paused": True}}
+    launch = cluster.put(Launch, "deploy", templateRef={"name": "deploy"}, by="sam")
+    launch["status"] = {"phase": "Running", "steps": [step]}
+    assert run(cluster, "resume", "launch/deploy").stderr.endswith("use: troupe approve launch/deploy\n")
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,14 @@ async def _resume_job(session: Session, job: "Job", *, is_named: bool) -> str:
     return "resumed"
 
 
+def _advice_instead_of_resume(item: "AnyResource") -> str:
+    from troupe_core.api.launch import Launch
+
+    if isinstance(item, Launch) and any(step.is_paused for step in item.status.steps or []):
+        return f"; to continue its rollout, use: troupe approve launch/{item.name}"
+    return "; see troupe rerun --resume"
+
+
 def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -> click.Command:
     """Build `suspend` or `resume`, which differ only in their words and in the value that they set."""
 
@@ -77,7 +85,7 @@ def _build_command(name: str, summary: str, past_tense: str, *, suspend: bool) -
                 print_line(f"{item.name} has already ended {item.status.phase}")
                 continue
             if "suspend" not in item.spec_model.model_fields:
-                advice = "" if suspend else "; see troupe rerun --resume"
+                advice = "" if suspend else _advice_instead_of_resume(item)
                 raise CommandError(f"a {item.kind} cannot be {past_tense}{advice}")
             if isinstance(item, Job) and not suspend:
                 print_line(f"job/{item.name} {await _resume_job(session, item, is_named=position >= selected)}")

@@ -14,7 +14,7 @@ CAPITALISED_LITERALS = set(re.findall(r"'([A-Z][A-Za-z]+)'", CODE))
 MODES = {"Database", "Outbound"}
 # The hash of the functions that belong to the newest schema version. An operator reinstalls its own functions unless the
 # schema is newer than it knows. So without a new version, an old operator that restarts would undo a change to them.
-FUNCTIONS_OF = {"0010": "4ef7019fae99"}
+FUNCTIONS_OF = {"0011": "52650b2d806b"}
 
 
 def test_functions_change_only_with_a_migration():

@@ -181,6 +181,31 @@ def test_a_resume_with_latest_asks_for_approval_of_the_new_commit_and_a_further_
     assert SimulatedLaunch(*steps, resumes=second.decide("go").end("use", "Failed"))["use"].revision == "b" * 40
 
 
+def test_a_resume_asks_for_approval_although_the_step_that_took_it_over_is_skipped():
+    steps = (
+        step("patch", "gated"),
+        step("reload", "git", "patch Changed"),
+        step("verify", "git", "patch", "reload", join="Any"),
+    )
+    first = SimulatedLaunch(*steps).decide("patch").end("patch").end("verify", "Failed")
+    second = SimulatedLaunch(*steps, resumes=first, latest=True)
+    assert second.ran == [] and second["verify"].awaits_approval
+
+
+def test_a_resume_asks_for_approval_of_a_step_that_handles_a_kept_failure():
+    steps = step("try", "gated", continueOnFailure=True), step("repair", "git", "try Failed")
+    first = SimulatedLaunch(*steps).decide("try").end("try", "Failed").end("repair", "Failed")
+    second = SimulatedLaunch(*steps, resumes=first, latest=True)
+    assert second.ran == [] and second["repair"].awaits_approval
+
+
+def test_no_rollback_runs_a_newer_commit_that_was_rejected_in_a_nested_workflow():
+    steps, nested = (step("eu", "region"), step("undo", "git", "eu Failed")), {"region": REGION | {"approval": {}}}
+    first = SimulatedLaunch(*steps, nested=nested).decide("eu.region").end("eu.a").end("eu.b", "Failed")
+    second = SimulatedLaunch(*steps, nested=nested, resumes=first.end("eu.back").end("undo"), latest=True)
+    assert second.decide("eu.region", approve=False).ran == [] and second.phase_and_reason == ("Failed", "Rejected")
+
+
 def test_turns_are_taken_from_the_outside_in_and_before_an_approval():
     nested = {
         "region": {"steps": [step("a", "alone")], "maxConcurrent": 2},

@@ -23,10 +23,12 @@ def list_met_conditions(step: StepStatus, steps: list[StepStatus]) -> set[str]:
     """Returns the values of `when` that this finished step meets.
 
     A skipped step meets none. Neither does one that an approval or a check stopped before it touched a host, since it
-    has left nothing to roll back.
+    has left nothing to roll back. Results that a nested workflow keeps from a resumed Launch do not change that, or its
+    rollback would run the very commit that has just been rejected.
     """
     parts = step, *steps_within(step, steps)
-    has_touched_hosts = any(one.hosts and one.hosts.total > (one.hosts.untouched or 0) for one in parts)
+    own_parts = (one for one in parts if one is step or not one.resumed_from)
+    has_touched_hosts = any(one.hosts and one.hosts.total > (one.hosts.untouched or 0) for one in own_parts)
     was_held_back = not step.is_approval and step.reason in HELD_BACK_REASONS and not has_touched_hosts
     if step.phase == SKIPPED or was_held_back:
         return set()

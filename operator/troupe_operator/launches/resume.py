@@ -103,26 +103,32 @@ def _reuse_commits(earlier: Launch, draft: Draft) -> None:
 
 def _move_approvals(draft: Draft) -> None:
     """Moves the approval of each step whose result is kept to the next step that runs, so nothing runs unapproved."""
+    by_name = {step.name: step for step in draft.steps}
     remaining: dict[str, JobApproval | None] = {}
     # For a nested workflow, `remaining` also gains the approvals within it, while its own steps start from this.
     before_workflow: dict[str | None, JobApproval | None] = {}
-    asking: set[str] = set()
+    # These steps ask in the new Launch, or are reached only after an approval in it. An approval within an earlier
+    # workflow does not count, since that workflow may succeed without asking.
+    approved: set[str] = set()
     for step, planned in zip(draft.steps, draft.planned, strict=True):
-        # A kept result is not a failure, so the approval is not passed along a `Failed` condition.
-        passed = (remaining[edge.step] for edge in step.after or [] if edge.when != "Failed")
-        inherited = next(filter(None, passed), None) if step.after else before_workflow.get(step.parent)
-        parents = [one.name for one in parents_of(step, draft.steps)]
+        edges = step.after or []
+        passed = (remaining[edge.step] for edge in edges if edge.when != "Failed" or by_name[edge.step].has_failed)
+        inherited = next(filter(None, passed), None) if edges else before_workflow.get(step.parent)
+        # An approval step meets the other conditions when it is rejected.
+        paths = [
+            edge.step in approved and (edge.when == "Succeeded" or not by_name[edge.step].is_approval) for edge in edges
+        ]
+        if step.parent in approved or (paths and (all(paths) if planned.join == "Any" else any(paths))):
+            approved.add(step.name)
         if step.resumed_from or step.workflow:
             remaining[step.name] = before_workflow[step.name] = planned.approval or inherited
-            remaining |= {name: remaining[name] or planned.approval for name in parents}
+            remaining |= {one.name: remaining[one.name] or planned.approval for one in parents_of(step, draft.steps)}
             continue
         remaining[step.name] = None
-        # A step within an earlier workflow does not count, since that workflow may succeed without asking.
-        earlier = {one.name for one in ancestors_of(step, draft.steps) if one.parent in (None, *parents)}
-        if inherited and not (planned.approval or asking & earlier):
+        if inherited and not (planned.approval or step.name in approved):
             planned.approval = inherited.model_copy(update={"preview": False})
         if planned.approval:
-            asking.add(step.name)
+            approved.add(step.name)
 
 
 def _continue_from(old: StepStatus, step: StepStatus) -> None:

@@ -1,8 +1,9 @@
-"""Tests the queue of a Template with `maxConcurrent`, with real reconcilers. The test plays the part of the Jobs."""
+"""Tests Launches that wait, as for `maxConcurrent`, with real reconcilers. The test plays the part of the Jobs."""
 
 import asyncio
 from unittest.mock import patch
 
+from tests.database.test_notification_queue import declare_notifier, queued_event_types
 from tests.support.database import CIPHER, resource, with_database
 from tests.support.launching import step
 from tests.support.memory_cluster import MemoryCluster
@@ -127,3 +128,17 @@ async def test_a_launch_that_waits_for_its_time_or_a_window_delays_no_other(db_h
     assert await operators.finish("urgent") == []
     await operators.cluster.delete(freeze.body)
     assert await operators.settle() == ["held-b"]
+
+
+@with_database
+async def test_a_launch_is_reported_as_started_only_once_its_held_job_runs(db_harness):
+    operators, notifier = Operators(db_harness.db, template()), await declare_notifier(db_harness, age=60)
+    await operators.launch("held")
+    await operators.settle()
+    (job,) = operators.cluster.stored(Job)
+    operators.cluster.add(job, {"phase": "Pending", "reason": "OutsideWindow", "hold": {"window": "freeze"}})
+    await operators.settle()
+    assert operators.status("held").reason == "OutsideWindow" and await queued_event_types(db_harness, notifier) == []
+    operators.cluster.add(job, {"phase": "Running"})
+    await operators.settle()
+    assert await queued_event_types(db_harness, notifier) == [["Started"]]

@@ -78,11 +78,15 @@ def _list_changes(launch: Launch, last: LaunchStatus, progress: LaunchStatus) ->
     def own_steps(status: LaunchStatus) -> list[StepStatus]:
         return [step for step in status.steps or [] if not step.resumed_from]
 
+    def has_run(steps: list[StepStatus]) -> bool:
+        """A step's Job may exist long before it runs, as when a maintenance window holds it."""
+        return any(step.template and (step.phase == "Running" or step.hosts) for step in steps)
+
     before, now = own_steps(last), own_steps(progress)
     already_waiting = {step.name for step in before if step.awaits_approval}
     ended_at = launch.status.completion_time
     return {
-        "started": not ended_at and any(one.start_time for one in now) and not any(one.start_time for one in before),
+        "started": not ended_at and has_run(now) and not has_run(before),
         "gates": [step.name for step in now if step.awaits_approval and step.name not in already_waiting],
         "changed": any(step.hosts and step.hosts.changed for step in now),
         "ended_at": ended_at and ended_at.isoformat(),

@@ -239,7 +239,9 @@ class LaunchReconciler(Component):
 
 
 def _find_new_decisions(launch: Launch, steps: list[StepStatus]) -> list[Decision]:
-    """Returns the decisions in the spec that their step has not counted yet."""
+    """Returns the decisions in the spec that their step has not counted yet, and still can."""
     counted = {(step.name, by) for step in steps if step.approval for by in step.approval.approved_by or []}
-    undecided = {step.name for step in steps if not (step.has_ended or step.start_time)}
+    undecided = {
+        step.name for step in steps if step.awaits_approval or not (step.approval or step.has_ended or step.start_time)
+    }
     return [one for one in launch.spec.decisions or [] if one.step in undecided and (one.step, one.by) not in counted]

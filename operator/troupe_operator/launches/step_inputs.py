@@ -57,7 +57,7 @@ class StepInputs(Component):
             raise PermanentError(Reason.LEDGER_LOST, PLAN_LOST)
         for index, (step, planned) in enumerate(zip(steps, row.plan.steps, strict=True)):
             job_key = job_in_progress(step)
-            if job_key and job.name == job_name(row.name, row.salt, job_key, is_only_step=len(steps) == 1):
+            if job_key and job.name == job_name(row.name, row.salt, job_key, steps):
                 if (job_status := job_key.status_in(step)) and job_status.uid not in (None, job.uid):
                     raise PermanentError(Reason.NOT_A_STEP, f"the step '{step.name}' has had a Job already")
                 completed = await self._add_outputs_and_record(inputs, job, job_key, row.plan, steps, index)

@@ -26,7 +26,7 @@ MAX_STEP_CHARS = 63
 JOB_LOST = "its Job is gone, and the database has lost how that ended; check the hosts before running it again"
 
 
-def job_name(launch_name: str, salt: str, key: JobKey, *, is_only_step: bool) -> str:
+def job_name(launch_name: str, salt: str, key: JobKey, steps: list[StepStatus]) -> str:
     """Returns the name of a step's Job.
 
     Every operator replica computes the same name, so the Job can be created only once. The Launch's secret salt keeps
@@ -34,6 +34,7 @@ def job_name(launch_name: str, salt: str, key: JobKey, *, is_only_step: bool) ->
     """
     digest = hashlib.sha256(f"{salt} {key.step} {'inputs' if key.is_recording else key.is_preview}".encode())
     kind = ["inputs"] if key.is_recording else ["preview"] if key.is_preview else []
+    is_only_step = all(other.name == key.step or other.pause_of for other in steps)
     step = [] if is_only_step else [key.step[:MAX_STEP_CHARS].rstrip(".-")]
     return "-".join([launch_name, *step, *kind, digest.hexdigest()[:8]])
 
@@ -71,7 +72,7 @@ class StepJobs(Component):
         for step in (step for step in steps if step.template and not step.has_ended):
             for key in _list_possible_jobs(step):
                 job_status = key.status_in(step) or StepJob()
-                name = job_status.job or job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
+                name = job_status.job or job_name(launch.name, row.salt, key, steps)
                 if uid := job_status.uid or row.jobs.get(name):
                     found = await self._read_status(f"{launch.namespace}/{name}", uid)
                     observed[key] = ObservedJob(found, name, uid)
@@ -112,7 +113,7 @@ class StepJobs(Component):
 
         If that fails, returns a status that says why.
         """
-        name = job_name(launch.name, row.salt, key, is_only_step=len(steps) == 1)
+        name = job_name(launch.name, row.salt, key, steps)
         if f"{launch.namespace}/{name}" in self.stores[Job].cached:
             return None
         if spec is None or plan is None:

@@ -87,8 +87,9 @@ def test_a_resume_takes_the_fix_and_keeps_the_step_that_succeeded(pool, git, tmp
 @pytest.mark.long
 def test_the_third_launch_waits_until_one_of_two_has_ended(pool, team, tmp_path):
     follow("guides/limit-concurrent-launches", tmp_path, pool.user_env)
-    first, third = team.outcome("restore-1"), team.outcome("restore-3")
-    assert first["completionTime"] <= third["steps"][0]["startTime"]
+    assert team.outcome("restore-3")["phase"] == "Aborted"
+    (job,) = team.jobs_of("restore-3")
+    assert team.outcome("restore-1")["completionTime"] <= job["metadata"]["creationTimestamp"]
 
 
 @pytest.mark.long

@@ -25,7 +25,9 @@ from troupe_core.kube.client import path
 
 KINDS_IN_USE = {"Secret": "v1", "ConfigMap": "v1", "Role": f"{RBAC}/v1", "RoleBinding": f"{RBAC}/v1"}
 KINDS_IN_USE |= {kind.kind: API_VERSION for kind in KINDS}
-SAVED = {"secrets", "configmaps", "rolebindings", "histories", "runners", "notifiers", "templates", "cronjobs"}
+# A restored Job or Launch could run again, and a LogRequest lasts only seconds.
+SAVED_KINDS = [kind for kind in KINDS if kind.kind not in ("Job", "Launch", "LogRequest")]
+SAVED = {"secrets", "configmaps", "rolebindings", *(kind.plural for kind in SAVED_KINDS)}
 
 
 def follow(heading, stack, team, install=None):
@@ -71,6 +73,11 @@ def delete_namespace(user):
     until(lambda: not user.api.get(where), "the namespace to go")
 
 
+def test_the_guide_saves_every_kind_that_holds_settings():
+    commands = re.findall(r"kubectl -n \$ns get (\S+)", (ROOT / "docs/guides/backup-restore.md").read_text())
+    assert {kind.short_name for kind in SAVED_KINDS} <= {*",".join(commands).split(",")}
+
+
 @pytest.mark.endurance
 def test_the_guide_restores_the_archive_and_the_settings_into_a_new_cluster_and_repeats_nothing(
     stack, postgres_url, tmp_path
@@ -103,6 +110,10 @@ def test_the_guide_restores_the_archive_and_the_settings_into_a_new_cluster_and_
         {"configMapRef": team.config_map("site", {"site": "eu"})},
     ]
     team.template(marking("launch"), say("{{ site }} {{ pin }}"), name="deploy", job={"varsFrom": given})
+    team.create("Project", "ops", spec={"source": {"configMapRef": {"name": "site"}}})
+    team.create("Inventory", "fleet", spec={"inline": "web1"})
+    freeze = {"type": "Deny", "start": "2001-01-01 00:00", "end": "2001-01-02 00:00"}
+    team.create("MaintenanceWindow", "freeze", spec=freeze)
     desk = team.launcher("desk")
     team.notifier("failures", "http://127.0.0.1:1/never", selector={"matchLabels": {"never": "set"}})
     team.create(

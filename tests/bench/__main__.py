@@ -15,7 +15,18 @@ from tests.support.stack import own_servers
 
 QUICK = ["start", "cpu", "claim", "throughput", "sources", "writes", "sockets", "zones", "launches", "messages", "awx"]
 QUICK += ["inventories"]
-SLOW = ["start_versions", "history", "export", "artifacts", "windows", "fleet", "scale", "console", "awx_api", "cluster"]
+SLOW = [
+    "start_versions",
+    "history",
+    "export",
+    "artifacts",
+    "windows",
+    "fleet",
+    "scale",
+    "console",
+    "awx_api",
+    "cluster",
+]
 
 
 def run_benchmark(name):

@@ -4,6 +4,7 @@ test_guides.py has the drain of such a pool during an upgrade, and test_teams.py
 """
 
 import base64
+import hashlib
 import json
 import os
 
@@ -205,3 +206,16 @@ def test_a_wrong_image_is_named_and_its_jobs_run_once_it_is_replaced(release):
         change_engine(release, "rhel8", **python)
     assert release.succeeded(name, seconds=200)["ansible"].startswith("2.16.")
     until(lambda: len(release.pods(RHEL8_PODS)) == 1, "the stuck pod to go", pause=0.5)
+
+
+def test_a_job_waits_for_the_end_of_a_freeze_and_leaves_a_file_to_download(release, tmp_path):
+    labels, forever = {"env": "frozen"}, {"start": "2001-01-01 00:00", "end": "2101-01-01 00:00"}
+    release.create("MaintenanceWindow", "freeze", spec={"type": "Deny", "selector": {"matchLabels": labels}} | forever)
+    write = shell("head -c 5000000 /dev/urandom | tee {{ troupe_artifacts }}/report.bin | sha256sum", register="sum")
+    name = release.job(write, say("{{ sum.stdout }}"), metadata={"labels": labels}, **RHEL8)
+    release.wait(name, reason="OutsideWindow")
+    release.delete("freeze", "maintenancewindows")
+    release.succeeded(name)
+    release.troupe("artifacts", name, "--download", tmp_path)
+    content = (tmp_path / "report.bin").read_bytes()
+    assert len(content) == 5_000_000 and hashlib.sha256(content).hexdigest() in release.troupe("logs", name)

@@ -40,6 +40,8 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
     template = {"spec": {"playbook": {"inline": "[]"}}}
     release.create("CronJob", "yearly", spec={"schedule": "@yearly", "jobTemplate": template})
     release.notifier("idle", "http://notifier.invalid/", selector={"matchLabels": {"matches": "nothing"}})
+    yearly = {"schedule": "@yearly", "duration": "1h", "selector": {"matchLabels": {"matches": "nothing"}}}
+    release.create("MaintenanceWindow", "yearly", spec={"type": "Deny"} | yearly)
     release.succeeded(release.job())
     proxy, port = free_port(), free_port()
     pods = release.pod_names(OPERATORS) | release.pod_names(RTES)
@@ -89,9 +91,9 @@ def test_prometheus_answers_every_query_of_the_dashboard_and_the_rules(release):
             for panel in panels
             for target in panel["targets"]
         ]
-        # An alert's comparison drops the healthy series, unless it is asked for a boolean.
+        # An alert's first comparison drops the healthy series, unless it is asked for a boolean.
         rules = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
-        queries += [re.sub(r" (==|>) (\d+)", r" \1 bool \2", rule["expr"]) for rule in rules]
+        queries += [re.sub(r" (==|>) (\d+)", r" \1 bool \2", rule["expr"], count=1) for rule in rules]
         for query in queries:
             until(lambda query=query: any(value == value for value in ask(query)), f"data for {query}", 20)
     finally:

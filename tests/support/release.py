@@ -139,7 +139,7 @@ class Release(User):
 
     def delete_troupe_resources(self):
         for namespace in (self.namespace, *self.extra_namespaces) if self.exists() else ():
-            for plural in ("notifiers", "cronjobs", "launches", "templates", "jobs"):
+            for plural in ("notifiers", "cronjobs", "launches", "templates", "jobs", "maintenancewindows"):
                 self.api.call("DELETE", path(plural, namespace))
 
     @cached_property

@@ -57,10 +57,10 @@ coverage: ## Run make test, and measure the coverage of the engine too
 
 soak: $(VENV)/.installed ## Run the slow tests
 	$(BIN)/python -m hack.tools soak
-	$(BIN)/pytest -q --numprocesses 3 $(BY_FILE) -m long $(ARGS)
+	$(BIN)/pytest -q --numprocesses 3 $(BY_FILE) -m "long and not endurance" $(ARGS)
 
 endurance: $(VENV)/.installed ## Run the tests of load and of long outages
-	$(BIN)/python -m hack.tools test
+	$(BIN)/python -m hack.tools soak
 	$(BIN)/pytest -q --numprocesses 3 -m endurance $(ARGS)
 
 conformance: $(VENV)/.installed ## Compare Troupe with plain Ansible on ansible-core's own integration tests

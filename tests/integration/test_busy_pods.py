@@ -20,7 +20,7 @@ from troupe_core.kube.client import Kube
 from troupe_operator.runners.busy_pods import MARKS, RUNNER_LABEL, BusyPods
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_pod_is_marked_only_while_it_holds_runs(stack, tmp_path):
     pod, labels = socket.gethostname().lower(), {"labels": {RUNNER_LABEL: "pool"}}
     own = {"karpenter.sh/do-not-disrupt": "30m"}

@@ -275,7 +275,7 @@ def test_the_kubectl_plugin_and_completion_work_and_help_imports_no_slow_library
     ]
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_doctor_finds_each_broken_part(stack, tmp_path):
     def findings():
         result = stack.troupe("doctor")
@@ -299,8 +299,8 @@ def test_doctor_finds_each_broken_part(stack, tmp_path):
     assert findings()[1].keys() == {"operator", "runner"}
 
 
+@pytest.mark.endurance
 @pytest.mark.timeout(600)
-@pytest.mark.long
 def test_an_install_from_a_git_url_runs_a_job(stack, tmp_path):
     uv, programs = [tools.program("uv"), "--quiet", "--system-certs"], tmp_path / "venv/bin"
     subprocess.run([*uv, "venv", "--python", tools.program("python"), programs.parent], check=True)

@@ -47,7 +47,7 @@ def console(pool):
     return Console(pool, replicas=2, IDLE_SECONDS=60)
 
 
-@pytest.mark.parametrize("name", ["chromium", "firefox"])
+@pytest.mark.parametrize("name", [pytest.param("chromium", marks=pytest.mark.endurance), "firefox"])
 def test_a_launcher_fills_in_a_form_and_only_the_approver_sees_the_diff(pool, team, console, browsers, name):
     fields = [
         {"name": "service", "title": "Service", "choices": ["nginx", "redis"]},
@@ -201,6 +201,7 @@ def test_a_schedule_finds_drift_on_an_ssh_host_and_the_archive_keeps_it(pool, ss
         expect(page.get_by_role("region", name="Output")).to_contain_text("+welcome")
 
 
+@pytest.mark.endurance
 def test_the_page_reports_each_kind_of_outage_and_recovers(fragile, browsers, tmp_path):
     stack, first, second = (
         fragile.start(**QUICK_LEASE | {"RTE_LEASE_SECONDS": 8}),

@@ -17,7 +17,7 @@ from tests.support.plays import say
 from tests.support.remotes import write_files
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_run_without_speed_ups_matches_plain_ansible(stack, tmp_path):
     shutil.copytree(PROJECT, stack.start(RTE_SPEEDUPS=0).playbooks / "project")
     # One speed-up freezes the garbage collector's objects, so a count of 0 shows that the speed-ups are off.

@@ -173,7 +173,7 @@ def test_a_full_spool_disk_loses_no_output(stack):
     assert rte.output().count("cannot write to the spool: No space left on device") == 1
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     stack.database_url = behind_pgbouncer(stack.database_url, stack.folder, stack.started)
     stack.start(RTE_HEARTBEAT_SECONDS=1)
@@ -187,7 +187,7 @@ def test_everything_works_behind_pgbouncer_in_transaction_mode(stack, tmp_path):
     assert stack.status(first)["phase"] == "Aborted" and ran(tmp_path) == [*"012345"]
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_a_draining_rte_does_not_wait_hours_for_a_database_that_is_gone(stack, tmp_path):
     stack.start(RTE_DRAIN_SECONDS=3600, **QUICK_LEASE)
     gate = BlockingTask(tmp_path)

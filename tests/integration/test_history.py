@@ -135,7 +135,7 @@ def test_the_drift_example_finds_drift_and_sets_its_gauge(pool, team):
 
 
 @long
-@pytest.mark.parametrize("mode", ["database", "outbound", "inbound"])
+@pytest.mark.parametrize("mode", ["database", "outbound", pytest.param("inbound", marks=pytest.mark.endurance)])
 def test_facts_and_history_stay_in_their_namespace_in_each_runner_mode(servers, stack, mode):
     with Stack.open(servers) as other:
         stack.start_in(mode, operator={"WATCH_NAMESPACES": other.namespace})
@@ -162,6 +162,7 @@ def test_facts_and_history_stay_in_their_namespace_in_each_runner_mode(servers, 
         )
 
 
+@pytest.mark.endurance
 @long
 def test_a_database_that_fills_drops_archived_output_and_then_holds_new_jobs(stack, tmp_path):
     stack.start()

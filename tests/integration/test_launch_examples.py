@@ -7,7 +7,8 @@ import pytest
 from hack.postgres import tool
 from tests.support import scenarios
 
-pytestmark = pytest.mark.long
+# CI runs the same scenarios on a real cluster, in tests/e2e/test_teams.py.
+pytestmark = pytest.mark.endurance
 
 
 def test_the_help_desk_restarts_one_service_on_one_host_and_can_do_nothing_else(team):

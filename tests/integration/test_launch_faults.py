@@ -42,6 +42,7 @@ def dump(stack):
     return partial(restore, stack, dump_of(stack))
 
 
+@pytest.mark.endurance
 def test_exactly_one_of_a_racing_approval_rejection_timeout_and_abort_takes_effect(stack, team):
     stack.add_operator()
     stack.start()

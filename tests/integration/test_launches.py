@@ -76,6 +76,7 @@ def test_a_preview_pins_its_hosts_for_slices_and_retries(team, tmp_path):
     assert "[preview slice 2] " in team.troupe("logs", f"launch/{name}")
 
 
+@pytest.mark.endurance
 def test_a_host_parameter_only_narrows_the_limit(team):
     job = {"inventory": local_hosts("web1", "web2", "db1"), "limit": "web*"}
     template = team.template(

@@ -33,7 +33,7 @@ def start_tapped(stack, mode):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("mode", ["database", "outbound", "inbound"])
+@pytest.mark.parametrize("mode", ["database", "outbound", pytest.param("inbound", marks=pytest.mark.endurance)])
 def test_lost_replies_neither_repeat_a_job_nor_harm_its_log(stack, tmp_path, mode):
     tap, chance = start_tapped(stack, mode), random.Random(mode)
     steps = [step for number in range(4) for step in (say(f"step {number}"), shell("sleep 0.2"))]

@@ -103,7 +103,7 @@ def test_the_deepest_job_that_kubernetes_takes_stops_no_other(stack):
     assert stack.troupe("get").stdout.count("levels deep") == 2
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_after_a_rotation_a_job_whose_secret_has_gone_says_so_and_frees_its_lock(stack, tmp_path):
     stack.start()
     gate, secret = BlockingTask(tmp_path), [{"secretRef": stack.secret("gone", {"word": "abcdefgh12"})}]

@@ -131,6 +131,7 @@ def test_wide_text_fits_a_phone_and_a_wrapped_line_copies_whole(pool, page):
     expect(rows(page, "Ended").get_by_text("succeeded on 1 host")).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.endurance
 def test_a_hundred_thousand_lines_are_searched_selected_and_followed(pool, page, tmp_path):
     gate = BlockingTask(tmp_path)
     name = pool.job(**printing(pool, 100_000, gate.task, shell("false")))
@@ -180,6 +181,7 @@ def test_leaving_a_tab_in_the_same_frame_as_a_scroll_raises_no_error(pool, page)
             assert other.page_errors() == []
 
 
+@pytest.mark.endurance
 def test_a_list_restores_its_filters_and_scroll_position_and_follows_the_theme(pool, page):
     pool.succeeded(on_host := pool.job(inventory=local_hosts("only-here")))
     for number in range(PAGE_ROWS + 5):

@@ -55,7 +55,7 @@ def test_a_crd_is_stored_as_it_is_written(servers, definition):
 @pytest.mark.parametrize(
     "values",
     [
-        pytest.param({"watchNamespaces": "*"}, id="all namespaces", marks=pytest.mark.long),
+        pytest.param({"watchNamespaces": "*"}, id="all namespaces", marks=pytest.mark.endurance),
         pytest.param(EVERYTHING, id="every part", marks=pytest.mark.long),
     ],
 )

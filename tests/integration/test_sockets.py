@@ -29,7 +29,7 @@ def pool(servers):
         yield opened.start_in("inbound", RTE_MAX_JOBS=1)
 
 
-@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+@pytest.mark.parametrize("mode", ["outbound", pytest.param("inbound", marks=pytest.mark.endurance)])
 @pytest.mark.long
 def test_a_second_rte_takes_over_while_the_first_drains(stack, tmp_path, mode):
     first = stack.start_in(mode, RTE_MAX_JOBS=1, RTE_DRAIN_SECONDS=600).rte
@@ -81,7 +81,7 @@ def test_a_disconnected_runner_is_not_removed_and_its_jobs_wait_an_extra_minute(
     assert stack.get("outbound", "runners")
 
 
-@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+@pytest.mark.parametrize("mode", [pytest.param("outbound", marks=pytest.mark.endurance), "inbound"])
 @pytest.mark.long
 def test_playbooks_outlive_their_operator_and_abort_arrives_through_another(stack, tmp_path, mode):
     stack.start_in(mode)

@@ -5,7 +5,7 @@ import venv
 import pytest
 
 
-@pytest.mark.long
+@pytest.mark.endurance
 def test_the_runner_the_job_and_doctor_name_what_was_found_and_what_is_needed(stack):
     venv.create(stack.folder / "empty", symlinks=True)
     wrong = {"RTE_ANSIBLE_PYTHON": stack.folder / "empty/bin/python"}

@@ -18,7 +18,7 @@ from tests.support.zone import add_zone
 pytestmark = pytest.mark.long
 
 
-@pytest.mark.parametrize("mode", ["outbound", "inbound"])
+@pytest.mark.parametrize("mode", ["outbound", pytest.param("inbound", marks=pytest.mark.endurance)])
 def test_socket_replicas_share_the_jobs_and_survive_a_drain_and_a_kill(stack, tmp_path, mode):
     add = stack.add_outbound if mode == "outbound" else stack.add_inbound
     stack.declare_socket_runner(mode, pooled=True)

@@ -104,6 +104,7 @@ def reasons_page() -> str:
         for reason, advice in section.items():
             details = f" [Read more]({advice.details})." if advice.details else ""
             paragraphs += [f"### {reason}", advice.meaning, f"**What to do:** {advice.action}{details}"]
+            paragraphs += [f"**In a Launch:** {advice.launch_action}"] if advice.launch_action else []
     return "\n\n".join(paragraphs) + "\n"
 
 

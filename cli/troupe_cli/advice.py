@@ -28,5 +28,6 @@ def print_advice(execution: Job | Launch) -> None:
             names = [step.name for step in steps if step.reason == reason]
             where = f" (step{'s' * (len(names) > 1)} {', '.join(names)})" if names else ""
             print_line(f"\n{colourize(reason, 'bold')}{where}: {advice.meaning}")
+            action = advice.launch_action if launch and advice.launch_action else advice.action
             # The commands in the advice have `NAME` or `launch/NAME` where the namespace and the real name belong.
-            print_line("What to do: " + re.sub(r"(launch/)?\bNAME\b", target_args, advice.action))
+            print_line("What to do: " + re.sub(r"(launch/)?\bNAME\b", target_args, action))

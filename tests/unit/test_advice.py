@@ -66,5 +66,19 @@ def test_a_launch_gets_each_reason_once_with_the_steps_that_have_it(advice_for):
     assert "`troupe approve -n ops launch/it`" in printed
 
 
+def test_a_launch_is_never_told_to_use_a_command_that_refuses_launches(advice_for):
+    for reason in Reason:
+        printed = advice_for(Launch, phase="Running", reason=reason)
+        assert not re.search(r"troupe (resume|suspend) [^`]*launch/", printed), reason
+
+
+def test_a_paused_rollout_is_resumed_as_a_job_and_approved_in_a_launch(advice_for):
+    paused = {"phase": "Running", "reason": "RolloutPaused"}
+    assert "`troupe resume -n ops it`" in advice_for(Job, **paused)
+    owner = {"apiVersion": "troupe.run/v1alpha1", "kind": "Launch", "name": "it", "uid": "2", "controller": True}
+    for printed in (advice_for(Job, [owner], **paused), advice_for(Launch, steps=[{"name": "patch", **paused}])):
+        assert "`troupe approve -n ops launch/it`" in printed
+
+
 def test_a_reason_from_a_newer_release_is_printed_as_unknown(advice_for):
     assert "Novel: This release of the troupe command does not know" in advice_for(Job, phase="Failed", reason="Novel")

@@ -13,6 +13,8 @@ class Advice(NamedTuple):
     action: str
     details: str = ""
     """The place in the manual that says more, relative to docs/reference/."""
+    launch_action: str = ""
+    """What to do for a Launch or one of its Jobs, if that differs from `action`."""
 
 
 _SECTIONS = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader)

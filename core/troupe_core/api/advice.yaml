@@ -3,6 +3,7 @@
 # `troupe get` prints these texts, and docs/reference/reasons.md is generated from them. The top-level keys are that
 # page's headings, and a reason that several kinds share is listed only once. In a command, NAME stands for the Job or
 # the Launch that has the reason, and `troupe get` fills it in. Other words in capitals are left for the user.
+# `launch_action` replaces `action` for a Launch and its Jobs, where the commands for a plain Job would be refused.
 # `details` is the place in the manual that says more, relative to docs/reference/.
 
 A Job that is pending:
@@ -89,8 +90,8 @@ A Job that is pending:
     details: windows.md#starting-at-a-set-time
   OutsideWindow:
     meaning: >-
-      A MaintenanceWindow holds it, so no run starts. Runs that have already started may finish. The message names the
-      window and says until when.
+      A MaintenanceWindow holds it, so no run starts. Runs that have already started may finish. The message names one
+      window. Its time is the first that all windows allow, which can be later than the end of that one.
     action: >-
       Wait, or call it off with `troupe abort NAME`. `kubectl get tmw` lists the windows. In an emergency, someone who
       may override them can start a new Job or Launch with `overrideWindows`.
@@ -200,14 +201,18 @@ A Job that is running:
     meaning: >-
       The canary waves have succeeded, and `slices.pauseAfterFirst` holds back the other hosts.
     action: >-
-      Check the canary hosts. Then continue with `troupe resume NAME`, or stop with `troupe abort NAME`. A step of a
-      Launch is continued with `troupe approve`.
+      Check the canary hosts. Then continue with `troupe resume NAME`, or stop with `troupe abort NAME`.
+    launch_action: >-
+      Check the canary hosts. Then an approver continues with `troupe approve launch/NAME`, or stops the rollout with
+      `troupe reject launch/NAME`.
     details: scheduling.md#rollouts
   WaitingForNextWave:
     meaning: >-
       A canary wave has succeeded, and the next wave starts after `slices.intervalSeconds`.
     action: >-
       Wait for the next wave, or hold it back with `troupe suspend NAME`.
+    launch_action: >-
+      Wait for the next wave, or hold it back with `troupe suspend JOB` for the step's Job.
     details: scheduling.md#rollouts
   Aborting:
     meaning: >-

@@ -96,6 +96,7 @@ async def test_each_step_names_the_approvals_that_let_it_run_and_a_host_lists_th
         ("second", "second", "ann, bo, cy"),
         ("go", "", "ann, bo, cy, di"),
     ]
+    assert [row["continued_by"] for row in rows.values()] == ["", "", "", "cy", "cy"]
     columns = "rejected_by", "overridden_by", "host_names", "untouched_host_names", "hosts"
     assert [rows["go"][name] for name in columns] == ["ed", "sam", "a, b", "c", "3"]
     assert rows["go"]["decisions"].endswith("more.gate: approved by di, more.gate: rejected by ed (=no way)")

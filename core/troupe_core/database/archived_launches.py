@@ -63,6 +63,11 @@ class ArchivedLaunch(Row):
                     names += _list_names_if_granted(one)
         return [*dict.fromkeys(names)]
 
+    def list_continuers(self, job_uid: str | None = None) -> list[str]:
+        """Returns the users whose approvals continued this Job's paused rollout or, with None, that of any step."""
+        paused = {step.name for step in self.steps if job_uid in (None, step.uid)}
+        return [name for one in self.steps if one.pause_of in paused for name in _list_names_if_granted(one)]
+
 
 def _was_decided_before(asking: StepStatus, step: StepStatus) -> bool:
     """With `join: Any`, a step may start while an approval that leads to it is still open."""

@@ -159,6 +159,8 @@ def _describe_job(job: dict[str, Any], launch: ArchivedLaunch | None) -> ExportR
         found |= ExportRow(
             launch=launch.name, step=step.name if step else None, template=job["template"], approved_by=approvers
         )
+        # Only an approval continues the Job of a step, whatever its annotation says.
+        found["continued_by"] = _join(launch.list_continuers(job["uid"]))
     return found
 
 
@@ -189,6 +191,7 @@ def _describe_launch(row: dict[str, Any], launch: ArchivedLaunch) -> ExportRow:
         approved_by=_join(one.by for one in decisions if one.approve),
         rejected_by=_join(one.by for one in decisions if not one.approve),
         aborted_by=aborter or (UNKNOWN if status.phase == Phase.ABORTED else None),
+        continued_by=_join(launch.list_continuers()),
         # The operator plans a Launch's steps only while the admission policy is in force.
         names_verified=bool(status.steps) or row["names_verified"],
         decisions=_join(map(_describe_decision, decisions)),

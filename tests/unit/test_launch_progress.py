@@ -171,6 +171,15 @@ def test_a_rerun_keeps_only_a_future_start_time_and_never_an_override_and_says_s
     assert yaml.safe_load(result.stdout)["spec"]["overrideWindows"] and "not copied" not in result.stderr
 
 
+@pytest.mark.parametrize("target", ["it", "launch/it"])
+def test_a_rerun_can_be_given_a_name(cluster, target):
+    cluster.add(template(), state())
+    cluster.put(Job, "it", phase("Aborted"), **JOB)
+    add_launch(cluster, status=phase("Aborted"))
+    metadata = yaml.safe_load(run(cluster, "rerun", target, "--dry-run", "--name", "again").stdout)["metadata"]
+    assert (metadata["name"], metadata.get("generateName")) == ("again", None)
+
+
 def test_latest_needs_resume_and_all_hosts(cluster):
     cluster.add(template(), state())
     add_launch(cluster, ran("it", "Failed"), status={"phase": "Failed"})

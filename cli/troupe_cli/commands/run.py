@@ -57,6 +57,7 @@ def command(playbooks: tuple[str, ...], filename: str | None, **flags: Any) -> N
 @click.option("--unknown", is_flag=True, help="With --failed, also the hosts whose result was lost.")
 @click.option("--resume", is_flag=True, help="Only the steps of a Launch that have not succeeded, on all their hosts.")
 @click.option("--latest", is_flag=True, help="With --resume, run the steps that are left at the newest commit.")
+@click.option("--name", help="The name of the new Job or Launch. By default it is generated.")
 @options.from_file_option
 @timing_flags
 @start_flags
@@ -76,7 +77,7 @@ async def rerun(session: Session, target: str, failed: bool, unknown: bool, resu
         if unknown:
             raise click.UsageError("--unknown is for a Job; for a Launch, --resume runs all hosts of a failed step")
         launch = await build_launch_rerun(
-            session, found, files, resume=resume or failed, failed_hosts_only=failed, latest=latest
+            session, found, files, resume=resume or failed, failed_hosts_only=failed, latest=latest, name=flags["name"]
         )
         return await start(session, [_with_timing(launch, found.body, timing)], flags)
     if resume or files:
@@ -84,7 +85,7 @@ async def rerun(session: Session, target: str, failed: bool, unknown: bool, resu
     check_repeatable(found)
     if hosts := await unfinished_hosts(session, found, with_unknown=unknown) if failed else None:
         print_stderr(f"the rerun {describe_hosts(hosts)}")
-    copy = await build_rerun(session, found, hosts)
+    copy = await build_rerun(session, found, hosts, flags["name"])
     kept = [one["name"] for one in copy["spec"].get("dependsOn", [])]
     if gone := [one.name for one in found.spec.depends_on or [] if one.name not in kept]:
         print_stderr(f"no longer waits for {', '.join(gone)}, and keeps the outputs that {found.name} got")

@@ -96,6 +96,7 @@ async def build_launch_rerun(
     resume: bool,
     failed_hosts_only: bool,
     latest: bool = False,
+    name: str | None = None,
 ) -> Body:
     """Builds a Launch that repeats or resumes an earlier one.
 
@@ -119,4 +120,4 @@ async def build_launch_rerun(
     kept, to_ask = reusable_values(template, earlier, resume=resume)
     given = values.complete_values(template, kept | values.parse_flags(template, (), files), also_required=to_ask)
     spec = {"resumes": resumes, "ttlSecondsAfterFinished": earlier.spec.ttl_seconds_after_finished}
-    return await new_launch(session, template, given, None, **spec | future_start(earlier.body["spec"]))
+    return await new_launch(session, template, given, name, **spec | future_start(earlier.body["spec"]))

@@ -107,7 +107,7 @@ def check_repeatable(job: Job) -> None:
         )
 
 
-async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None) -> Body:
+async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None, new_name: str | None = None) -> Body:
     """Builds the rerun's manifest, pinned to the Project, the Inventories and the git commits that the Job used.
 
     With `hosts`, the rerun is limited to those, and resumes from the state that the Job saved for them.
@@ -135,7 +135,7 @@ async def build_rerun(session: Session, job: Job, hosts: UnfinishedHosts | None)
             spec["inheritsFrom"] = reference
     labels = {name: value for name, value in job.metadata.labels.items() if not OWNING_LABELS.search(name)}
     metadata = {
-        "generateName": generate_name_prefix(job.original_name),
+        **({"name": new_name} if new_name else {"generateName": generate_name_prefix(job.original_name)}),
         "namespace": job.namespace,
         "labels": labels,
         "annotations": {RERUN_OF: job.original_name} | inherit_labels(job.label_sources, labels),

@@ -62,6 +62,12 @@ def test_the_error_for_a_wrong_range_names_its_field(days):
         next_times(f"0 0 * * {days}")
 
 
+@pytest.mark.parametrize("rule", ["freq=daily", "DTSTART:20270105T220000\nRRULE:FREQ=MONTHLY;BYDAY=2TU"])
+def test_the_error_for_a_recurrence_rule_names_the_field_that_takes_one(rule):
+    with pytest.raises(NotUsableError, match="belongs in `rrule`"):
+        next_times(rule)
+
+
 @pytest.mark.parametrize(
     ("reason", "is_refused"), [("InvalidSchedule", True), ("InvalidTimeZone", True), ("Scheduled", False)]
 )

@@ -46,6 +46,8 @@ def _expand_wrapping_range(field: Field, term: str) -> str:
 
 def _normalize_schedule(schedule: str) -> str:
     """Rewrites macros and wrapping ranges into the plain five fields that cronsim understands."""
+    if "FREQ=" in schedule.upper():
+        raise CronSimError("a recurrence rule belongs in `rrule`, and not in `schedule`")
     if len(parts := MACROS.get(schedule.strip(), schedule).upper().split()) != len(FIELD_VALUES):
         raise CronSimError("it needs five fields")
     fields = zip(FIELD_VALUES, parts, strict=True)

@@ -154,7 +154,8 @@ def _read_weekday(name: str, text: str, highest: int) -> rrule.weekday:
     """Reads a weekday such as TU, or one with a position up to `highest`, such as 2TU."""
     position, day = text[:-2], text[-2:]
     if day not in WEEKDAYS:
-        raise invalid(f"{name} takes {', '.join(WEEKDAYS)}, and has '{text[:20]}'")
+        with_position = ", or one of them with a position, such as 2TU or -1FR" if highest else ""
+        raise invalid(f"{name} takes {', '.join(WEEKDAYS)}{with_position}, and has '{text[:20]}'")
     if position and not highest:
         raise invalid(f"a position such as '{text[:20]}' needs BYDAY with FREQ=MONTHLY or FREQ=YEARLY")
     return rrule.weekday(WEEKDAYS.index(day), _read_number(name, position, -highest, highest) if position else None)

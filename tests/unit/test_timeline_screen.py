@@ -79,6 +79,15 @@ def test_a_schedule_shows_its_times_and_which_of_them_a_window_holds(cluster):
     assert [*week(cluster, search="env=production")] == ["nightly"]
 
 
+def test_a_stalled_schedule_shows_its_problem_and_no_start(cluster):
+    problem = "the parameter 'cert' is a file, which a CronJob cannot give"
+    status = state("InvalidParameters", problem, "Stalled", nextScheduleTime=SOON)
+    status["conditions"].append(status["conditions"][0] | {"type": "Ready", "status": "False"})
+    cluster.put(CronJob, "renew", status, schedule="@daily", launch={"templateRef": {"name": "patch"}})
+    shown = week(cluster)["renew"]
+    assert (shown["problem"], shown["starts"]) == (problem, [])
+
+
 def test_a_launch_or_job_with_a_start_time_is_shown_until_it_starts(cluster):
     launch, earlier = {"templateRef": {"name": "patch"}, "by": "sam"}, "2027-03-24T10:00:00Z"
     cluster.put(Launch, "timed", **launch, startAt=SOON)

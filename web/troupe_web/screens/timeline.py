@@ -85,8 +85,9 @@ class Timeline:
             return entry | self._describe_window(one)
         if isinstance(one, CronJob):
             runs = f"Template: {shown['template']}" if "template" in shown else f"Playbook: {shown['playbook']}"
-            problem = shown["message"] if shown["isStalled"] else None
-            return entry | {"summary": runs, "problem": problem} | self._describe_schedule(one)
+            if shown["isStalled"]:  # It runs nothing until somebody acts, whatever its schedule says.
+                return entry | {"summary": runs, "problem": shown["message"], "starts": []}
+            return entry | {"summary": runs, "problem": None} | self._describe_schedule(one)
         assert isinstance(one, Job | Launch) and one.spec.start_at
         words = f"Launch of {shown['template']}" if isinstance(one, Launch) else "Job"
         words += f" by {shown['by']}" if shown["by"] else ""

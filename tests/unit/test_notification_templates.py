@@ -46,6 +46,12 @@ def test_a_fact_that_does_not_apply_prints_nothing_and_an_empty_text_means_the_s
     assert rendered.as_plain_text(payload) == (format_message(payload, as_line).title, "none, a, b")
 
 
+@pytest.mark.parametrize(("tag", "text"), [("{% endfor %}", "abnext"), ("{% endfor +%}", "ab\nnext")])
+def test_the_newline_after_a_tag_is_dropped_unless_the_tag_keeps_it(tag, text):
+    body = "{% for one in ['a', 'b'] %}{{ one }}" + tag + "\nnext"
+    assert render_here(payload := failure(), body=body).as_plain_text(payload)[1] == text
+
+
 @pytest.mark.parametrize(
     ("body", "problem"),
     [

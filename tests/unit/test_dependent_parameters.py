@@ -87,6 +87,21 @@ def test_a_wrong_dependency_makes_the_template_invalid(declared, problem):
     assert problem in checked(declared)
 
 
+def test_a_workflow_uses_a_parameter_on_which_another_depends():
+    steps = {"deploy": template("deploy", parameters=[{"name": "cluster"}])}
+    inner = template("inner", steps=[step("a", "deploy")], parameters=[REGION, CLUSTER])
+    outer = template(steps=[step("b", "inner")], parameters=[REGION, {"name": "cluster"}])
+    steps["inner"] = inner
+    for workflow in (inner, outer):
+        validation.check(workflow, steps)
+        drafted = draft_plan(workflow, steps, {"region": "us", "cluster": "us1"})
+        assert [spec["parameters"]["cluster"] for spec in drafted.specs if spec] == ["us1"]
+        with pytest.raises(PermanentError, match="must be one of us1"):
+            draft_plan(workflow, steps, {"region": "us", "cluster": "eu1"})
+    with pytest.raises(PermanentError, match="has the parameter 'reason'; declare it in one of them, or remove it"):
+        validation.check(template(steps=[step("a", "deploy")], parameters=FORM), steps)
+
+
 def test_a_step_cannot_make_a_combination_that_its_form_would_refuse():
     steps = {"form": template("form", parameters=FORM)}
     validation.check(template(steps=[step("a", "form", parameters={"region": "us", "cluster": "us1"})]), steps)

@@ -17,6 +17,7 @@ from troupe_core.kube.client import path
 from troupe_core.launching.parameters import check_values
 from troupe_core.runtime.errors import PermanentError
 from troupe_operator.templates import controller
+from troupe_web.rows import build_row
 
 FROM_CONFIG_MAP = {"configMapKeyRef": {"name": "sites", "key": "all"}}
 FROM_CRON_JOB = {"outputs": {"cronJobRef": {"name": "find"}, "key": "sites"}}
@@ -117,6 +118,20 @@ def test_a_workflow_names_the_template_or_the_secret_that_its_step_lacks():
     status = reconcile(cluster)
     assert status.message.startswith("in the Template 'deploy', waiting for the Secret 'pin'")
     assert (status.holding, status.seconds) == (["Reconciling"], controller.MISSING_INPUT_SECONDS)
+
+
+@pytest.mark.parametrize(
+    ("innermost", "needs_approval"),
+    [({}, False), ({"approval": {}}, True), ({"steps": [{"name": "go", "approval": {}}]}, True)],
+)
+def test_a_workflow_is_listed_as_needing_the_approval_of_a_template_at_any_depth(innermost, needs_approval):
+    cluster = MemoryCluster()
+    cluster.add(template(steps=[{"name": "one", "templateRef": {"name": "middle"}}]))
+    cluster.add(template("middle", steps=[{"name": "two", "templateRef": {"name": "innermost"}}]))
+    cluster.add(template("innermost", **innermost))
+    assert reconcile(cluster).holding == ["Ready"]
+    workflow = next(one for one in cluster.stored(Template) if one.name == "it")
+    assert build_row(workflow).shown["needsApproval"] is needs_approval
 
 
 def cluster_with_mapping(source):

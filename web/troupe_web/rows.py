@@ -153,7 +153,8 @@ def _template_row(template: Template) -> ListRow:
     spec = template.body["spec"]
     steps = spec.get("steps", [])
     shown = _state_fields(template) | pick_fields(spec, "description")
-    shown |= {"steps": len(steps), "needsApproval": any("approval" in one for one in (spec, *steps))}
+    needs_approval = template.status.has_nested_approval or any("approval" in one for one in (spec, *steps))
+    shown |= {"steps": len(steps), "needsApproval": needs_approval}
     return _build_row(
         template,
         shown,

@@ -1275,6 +1275,9 @@ spec:
                 type: array
                 description: The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all
                   its hosts.
+              hasNestedApproval:
+                type: boolean
+                description: Set if a Template that the workflow runs, at any depth, has an approval.
               key:
                 type: object
                 description: The public key, as a JWK, to which secret parameters and files are encrypted.

@@ -160,6 +160,8 @@ class TemplateStatus(Status):
     """Where clients read the hosts that parameters offer, and ask for the choices to be refreshed."""
     host_parameters: list[str] | None = None
     """The parameters of a workflow that choose a step's hosts. Without a value, that step runs on all its hosts."""
+    has_nested_approval: bool | None = None
+    """Set if a Template that the workflow runs, at any depth, has an approval."""
     key: dict[str, Any] | None = None
     """The public key, as a JWK, to which secret parameters and files are encrypted."""
     windows: TemplateWindows | None = None

@@ -30,6 +30,11 @@ def host_parameters(workflow: Template, step_templates: list[Template]) -> list[
     return sorted({name for name, use in uses if use.declared and use.declared.narrows_hosts and not use.has_fallback})
 
 
+def has_nested_approval(step_templates: list[Template]) -> bool:
+    """Whether one of the Templates that a workflow runs has an approval, of its own or as a step."""
+    return any(one.spec.approval or any(step.approval for step in one.spec.steps or []) for one in step_templates)
+
+
 def _find_duplicates(names: Iterable[str]) -> list[str]:
     return [name for name, count in Counter(names).items() if count > 1]
 
@@ -131,10 +136,13 @@ def _find_step_problems(
 
 def _find_ignored_parameters(template: Template, step_templates: StepTemplates) -> Iterator[str]:
     """Finds parameters that steps would ignore. A step could then run on too many hosts, or outside check mode."""
+    used = {name for one in template.parameters.values() for name in one.depends_on}
+    # A nested workflow has passed this check already, so it uses each parameter that it declares.
+    used |= {name for other in map(step_templates.get, template.step_templates) if other for name in other.parameters}
     for name in template.parameters:
+        if name not in used:
+            yield f"no step's Template has the parameter '{name}'; declare it in one of them, or remove it"
         uses = list(nesting.follow_parameter(template, name, step_templates))
-        if not any(use.declared for use in uses):
-            yield f"no step's Template has the parameter '{name}'"
         if any(use.declared and use.declared.use == "check" for use in uses):
             for step in (use.step for use in uses if not use.declared):
                 yield f"the parameter '{name}' asks for check mode, and the step '{step}' would ignore it"

@@ -182,6 +182,7 @@ class TemplateController(Component):
             choices=found or None,
             log=access_for(self.context, template) if has_choices else None,
             host_parameters=validation.host_parameters(template, steps) or None,
+            has_nested_approval=validation.has_nested_approval(steps) or None,
             windows=describe_windows(self.stores[MaintenanceWindow], template, steps),
             key=TemplateKey(self.cipher, template.namespace, template.name).public() if has_secret else None,
         )

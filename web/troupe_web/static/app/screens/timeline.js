@@ -10,6 +10,8 @@ const POLL_MS = 5000;
 // Every time zone's midnight is on a quarter of an hour.
 const STEP_MS = 15 * 60_000;
 const OWN_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
+// On a phone, a shorter part of a day has no room for its name.
+const NAMED_DAY_MS = 20 * 3600 * 1000;
 const DAY = { weekday: "short", day: "numeric" };
 const TIME = { ...DAY, month: "short", hour: "numeric", minute: "2-digit", timeZoneName: "short" };
 const SECTIONS = [
@@ -126,7 +128,8 @@ function Week({ data, zone }) {
       </section>
     `;
   };
-  const day = ({ name, start, end }) => html`<span class="day" style=${week.place(start, end)}>${name}</span>`;
+  const day = ({ name, start, end }) =>
+    html`<span class="day" style=${week.place(start, end)}>${end - start >= NAMED_DAY_MS ? name : ""}</span>`;
   return html`
     <div class="card timeline">
       <div class="axis muted">

@@ -427,9 +427,10 @@ spec:
                       type: array
                       description: The steps that this step waits for. They have the same `parent`.
                     join:
-                      const: Any
                       type: string
                       description: Set if one met condition in `after` is enough.
+                      enum:
+                      - Any
                     outputMatches:
                       items:
                         type: boolean

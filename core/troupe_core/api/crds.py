@@ -14,7 +14,7 @@ AGE = Column("Age", ".metadata.creationTimestamp", "date")
 
 
 def _to_structural_schema(node: Schema, definitions: Schema) -> Schema:
-    """Converts Pydantic's JSON Schema to a Kubernetes structural schema, which allows no `$ref` and no null."""
+    """Converts Pydantic's JSON Schema to a Kubernetes structural schema, which has no `$ref`, `const` or null."""
     if "anyOf" in node:
         (alternative,) = (option for option in node["anyOf"] if option.get("type") != "null")
         return _to_structural_schema(alternative | {key: node[key] for key in node if key != "anyOf"}, definitions)
@@ -29,6 +29,8 @@ def _to_structural_schema(node: Schema, definitions: Schema) -> Schema:
         # The API server drops an empty map, and server-side apply would report that difference as a conflict.
         if not properties:
             del schema["properties"]
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
     if "items" in schema:
         schema["items"] = _to_structural_schema(schema["items"], definitions)
     if schema.get("additionalProperties") is True:

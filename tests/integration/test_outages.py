@@ -50,7 +50,8 @@ def test_a_watch_that_goes_silent_is_reopened(stack):
     stack.output()
     proxy.swallow()
     name = stack.job()
-    until(lambda: stack.sql("SELECT 1 FROM job WHERE name = %s AND phase = 'Succeeded'", name), "the Job to run", 25)
+    # The list of windows meets silent connections too, and must not wait for the client's time-out of a minute.
+    until(lambda: stack.sql("SELECT 1 FROM job WHERE name = %s AND phase = 'Succeeded'", name), "the Job to run", 50)
 
 
 def log_in(stack, account):

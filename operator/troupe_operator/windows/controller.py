@@ -24,6 +24,8 @@ from troupe_operator.windows.status import build_status
 
 # A timetable covers at least a day, and is worked out again this often.
 REFRESH_SECONDS = 3600
+# Together these outlast the 15 seconds for which the client keeps an idle connection.
+EARLY_RETRY_SECONDS = (2, 5, 9)
 
 Generations = dict[str, int]
 """Maps the uid of each window of a namespace to its generation."""
@@ -94,7 +96,7 @@ class WindowController(Component):
             if self._current_at.get(job.namespace, 0) >= int(job.metadata.resource_version):
                 return
             try:
-                listed, version = await self._list(job.namespace)
+                listed, version = await self._list_promptly(job.namespace)
             except ApiError as error:
                 if error.status != 403:
                     raise
@@ -120,6 +122,13 @@ class WindowController(Component):
         pages = [page async for page in self.kube.pages(path(MaintenanceWindow.plural, namespace))]
         listed = [MaintenanceWindow(body) for page in pages for body in page["items"]]
         return listed, int(pages[0]["metadata"]["resourceVersion"])
+
+    async def _list_promptly(self, namespace: str) -> tuple[list[MaintenanceWindow], int]:
+        """Tries again early, because new Jobs wait for this list and an open connection may have gone silent."""
+        for seconds in EARLY_RETRY_SECONDS:
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(self._list(namespace), seconds)
+        return await self._list(namespace)
 
     async def _refresh(self, namespace: str) -> None:
         await self.store(namespace)
